@@ -1,0 +1,72 @@
+//! The interface between Berth and a cloud.
+//!
+//! A cloud's crate implements [`Provider`] and [`Dialect`], and sends every request through a
+//! [`Bucket`] of its account's [`Budget`].
+
+mod budget;
+mod queue;
+pub mod text;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use berth_state::{Batch, Dialect, DiskId, Location, MachineId, Outcome, Power, Reading, Slot};
+
+pub use budget::{
+    Access, Admission, Bucket, Budget, BudgetSettings, CallResult, Denied, Host, Quota,
+};
+pub use queue::Urgency;
+
+/// Takes each disk's outcome as soon as it is known, so that a slow disk delays no other.
+pub type Report<'a> = &'a (dyn Fn(&DiskId, Outcome) + Send + Sync);
+
+/// One cloud. Every method ends within a bound of its own, and none retries for long: the
+/// reconciler retries, with the reason on show.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    fn dialect(&self) -> Arc<dyn Dialect>;
+
+    /// Attaches and detaches disks of one machine, and reports once on each.
+    ///
+    /// - Work that is already done is reported as done.
+    /// - An operation that is visibly under way is awaited, not sent again.
+    /// - An accepted operation is followed to its end, also through failing polls.
+    /// - A boot disk is refused.
+    async fn apply(&self, batch: &Batch, report: Report<'_>);
+
+    /// `VerifyVolumesAreAttached`: the data disks of many machines, one reading for each.
+    /// The number of calls follows the number of pages, never of disks.
+    async fn verify_volumes_are_attached(
+        &self,
+        machines: &[MachineId],
+        urgency: Urgency,
+    ) -> Vec<(MachineId, Reading<Vec<Slot>>)>;
+
+    /// A fresh read of single disks, which confirms what a verification suspects.
+    /// The machine need not exist. [`Reading::NotFound`] is about the disk.
+    async fn locate(
+        &self,
+        machine: &MachineId,
+        disks: &[DiskId],
+    ) -> Vec<(DiskId, Reading<Location>)>;
+
+    /// The power state of many machines, one reading for each, in as few calls as possible.
+    async fn power(&self, machines: &[MachineId]) -> Vec<(MachineId, Reading<Power>)>;
+}
+
+/// Why a provider cannot start: one sentence that names the cause and holds no secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(pub String);
+
+/// An error with its causes on one line. HTTP clients keep the useful part at the bottom.
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

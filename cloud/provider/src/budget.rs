@@ -1,0 +1,264 @@
+//! The call budget of one cloud account: a share of each quota, a bound on calls in flight, and
+//! one pause for everybody when the cloud throttles.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use berth_state::{Failure, Outcome};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::queue::{Queue, Urgency};
+
+const LONGEST_QUEUEING: Duration = Duration::from_secs(600);
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_GUESSED_PAUSE: Duration = Duration::from_secs(16);
+const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(1800);
+
+/// What a provider needs from the program that hosts it.
+pub trait Host: Send + Sync {
+    fn budget_settings(&self) -> BudgetSettings;
+
+    /// Whether this process holds, right now, the leases that let it change this cloud.
+    fn may_change_cloud(&self) -> bool;
+
+    /// Counts one finished request.
+    fn record_call(&self, call: &'static str, result: CallResult);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BudgetSettings {
+    /// False leaves only the cloud's own throttling.
+    pub enabled: bool,
+    /// The part of each read quota to use, above 0 and at most 1.
+    pub read_share: f64,
+    pub write_share: f64,
+    pub max_in_flight: usize,
+}
+
+impl Default for BudgetSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            read_share: 0.5,
+            write_share: 1.0,
+            max_in_flight: 64,
+        }
+    }
+}
+
+/// A token bucket as the cloud publishes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Quota {
+    pub access: Access,
+    pub capacity: u32,
+    pub refill_per_second: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallResult {
+    Succeeded,
+    Failed,
+    /// The account's quota is used up. Every call of the account pauses.
+    Throttled {
+        retry_after: Option<Duration>,
+    },
+    /// One resource's own quota is used up. Calls about others go on.
+    ResourceThrottled,
+}
+
+/// Why a call was not made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    #[error("the call waited too long for its turn in the call budget")]
+    QueuedTooLong,
+    #[error("this replica does not hold the lease")]
+    NoLease,
+}
+
+impl From<Denied> for Outcome {
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::QueuedTooLong => Self::Throttled { retry_after: None },
+            Denied::NoLease => Self::Refused(Failure::new(denied)),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Budget(Arc<Account>);
+
+struct Account {
+    host: Arc<dyn Host>,
+    in_flight: Arc<Semaphore>,
+    pause: Mutex<Pause>,
+}
+
+struct Pause {
+    until: Instant,
+    next_guess: Duration,
+}
+
+impl Budget {
+    pub fn new(host: Arc<dyn Host>) -> Self {
+        Self(Arc::new(Account {
+            in_flight: Arc::new(Semaphore::new(host.budget_settings().max_in_flight)),
+            pause: Mutex::new(Pause {
+                until: Instant::now(),
+                next_guess: FIRST_PAUSE,
+            }),
+            host,
+        }))
+    }
+
+    pub fn bucket(&self, quota: Quota) -> Bucket {
+        let settings = self.0.host.budget_settings();
+        let share = match quota.access {
+            Access::Read => settings.read_share,
+            Access::Write => settings.write_share,
+        };
+        Bucket {
+            account: self.0.clone(),
+            access: quota.access,
+            queue: Queue::default(),
+            rate: settings.enabled.then(|| Rate::new(quota, share)),
+        }
+    }
+}
+
+impl Account {
+    fn pause(&self) -> MutexGuard<'_, Pause> {
+        self.pause.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Berth's share of a quota, on tokio's clock so that tests can skip the waiting.
+struct Rate {
+    per_token: Duration,
+    burst: Duration,
+    full_at: Mutex<Instant>,
+}
+
+impl Rate {
+    fn new(quota: Quota, share: f64) -> Self {
+        let per_token = Duration::try_from_secs_f64(1.0 / (quota.refill_per_second * share))
+            .map_or(LONGEST_QUEUEING, |time| time.min(LONGEST_QUEUEING));
+        let tokens = (f64::from(quota.capacity) * share) as u32;
+        Self {
+            per_token,
+            burst: per_token * tokens.saturating_sub(1),
+            full_at: Mutex::new(Instant::now()),
+        }
+    }
+
+    /// Takes a token, and says how long to wait for it.
+    fn take(&self) -> Duration {
+        let now = Instant::now();
+        let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let debt = full_at.saturating_duration_since(now);
+        *full_at = now + debt + self.per_token;
+        debt.saturating_sub(self.burst)
+    }
+}
+
+/// One of an account's quotas. Calls that wait for it go in order of [`Urgency`].
+pub struct Bucket {
+    account: Arc<Account>,
+    access: Access,
+    queue: Queue,
+    rate: Option<Rate>,
+}
+
+impl Bucket {
+    /// Waits until one request may be sent.
+    pub async fn admit(&self, urgency: Urgency) -> Result<Admission, Denied> {
+        self.reserve(urgency).await?;
+        self.admit_reserved().await
+    }
+
+    /// The first half of [`Self::admit`], where the queueing is. Between the halves a provider can
+    /// make the read on which the request depends, and know that it is fresh.
+    pub async fn reserve(&self, urgency: Urgency) -> Result<(), Denied> {
+        let queued = async {
+            let _turn = self.queue.turn(urgency).await?;
+            self.wait_out_pause().await;
+            match self.rate.as_ref().map(Rate::take) {
+                None | Some(Duration::ZERO) => {}
+                Some(wait) => tokio::time::sleep(wait).await,
+            }
+            // Keep the turn until there is room, so that urgency also orders this wait.
+            self.account.in_flight.acquire().await.ok().map(drop)
+        };
+        let reserved = timeout(LONGEST_QUEUEING, queued).await;
+        reserved.ok().flatten().ok_or(Denied::QueuedTooLong)
+    }
+
+    /// The second half of [`Self::admit`].
+    pub async fn admit_reserved(&self) -> Result<Admission, Denied> {
+        let room = timeout(
+            LONGEST_QUEUEING,
+            self.account.in_flight.clone().acquire_owned(),
+        )
+        .await;
+        let permit = room
+            .ok()
+            .and_then(Result::ok)
+            .ok_or(Denied::QueuedTooLong)?;
+        if self.access == Access::Write && !self.account.host.may_change_cloud() {
+            return Err(Denied::NoLease);
+        }
+        Ok(Admission {
+            account: self.account.clone(),
+            _permit: permit,
+        })
+    }
+
+    async fn wait_out_pause(&self) {
+        loop {
+            let until = self.account.pause().until;
+            if until <= Instant::now() {
+                return;
+            }
+            sleep_until(until).await;
+        }
+    }
+}
+
+/// Leave to send one request now. It counts as in flight until it is finished or dropped.
+pub struct Admission {
+    account: Arc<Account>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Admission {
+    pub fn finish(self, call: &'static str, result: CallResult) {
+        self.account.host.record_call(call, result);
+        let now = Instant::now();
+        let mut pause = self.account.pause();
+        match result {
+            CallResult::Throttled {
+                retry_after: Some(requested),
+            } => {
+                pause.until = pause
+                    .until
+                    .max(now + requested.min(LONGEST_REQUESTED_PAUSE));
+            }
+            // Calls that were already in flight report the same throttling, and do not add to it.
+            CallResult::Throttled { retry_after: None } if pause.until <= now => {
+                pause.until = now + pause.next_guess;
+                pause.next_guess = (pause.next_guess * 2).min(LONGEST_GUESSED_PAUSE);
+            }
+            CallResult::Succeeded if pause.until <= now => pause.next_guess = FIRST_PAUSE,
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,190 @@
+//! What the reconciler asks of a cloud and what it hears back, in terms that fit every cloud.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Device, DiskId, DriverName, MachineId, NodeId, ProviderId, VolumeHandle};
+
+/// A volume's `volumeAttributes`, or an attachment's `attachmentMetadata`.
+pub type Attributes = BTreeMap<String, String>;
+
+/// How one cloud spells its identifiers and paces its operations. Pure: no method does I/O.
+pub trait Dialect: fmt::Debug + Send + Sync {
+    /// The CSI driver whose volumes this cloud holds.
+    fn driver(&self) -> DriverName;
+
+    /// Parses a volume handle, which is untrusted.
+    fn disk(&self, handle: &VolumeHandle) -> Result<DiskId, Unserved>;
+
+    /// The machine behind a node.
+    fn machine(&self, node: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved>;
+
+    /// Parses a [`MachineId`] read back from an annotation, which is untrusted.
+    fn stored_machine(&self, stored: &str) -> Result<MachineId, Unserved>;
+
+    /// The account that a machine lives in, for a provider that reaches several.
+    /// "Not found" is believed only in an account where another machine was found.
+    fn account<'a>(&self, _machine: &'a MachineId) -> &'a str {
+        ""
+    }
+
+    /// The key of `attachmentMetadata` in which the node plugin looks for the device.
+    fn device_key(&self) -> &'static str;
+
+    fn pacing(&self) -> Pacing;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pacing {
+    /// How long after its last trace an operation whose end nobody saw may still take effect.
+    pub settling_time: Duration,
+    /// How far back in time a read may go.
+    pub read_lag: Duration,
+    pub batching: Batching,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Batching {
+    /// Each [`Batch`] holds one disk, and a machine may have many in flight.
+    PerDisk,
+    /// A machine has one [`Batch`] in flight; the next carries all the work that waited for it.
+    PerMachine,
+}
+
+/// An identifier that a provider does not serve. The text names the form and the cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unserved(pub String);
+
+/// Work for one machine. No disk appears twice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub machine: MachineId,
+    pub attach: Vec<Attach>,
+    pub detach: Vec<Detach>,
+    /// Devices that Kubernetes shows for this machine. Each may go only to the disk that asks for
+    /// it in [`Attach::former_device`], even if the cloud says that it is free.
+    pub reserved: BTreeSet<Device>,
+    /// The highest priority among the pods that wait for this work.
+    pub priority: i32,
+}
+
+impl Batch {
+    pub fn disks(&self) -> impl Iterator<Item = &DiskId> {
+        let attached = self.attach.iter().map(|attach| &attach.disk);
+        attached.chain(self.detach.iter().map(|detach| &detach.disk))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attach {
+    pub disk: DiskId,
+    pub attributes: Arc<Attributes>,
+    pub read_only: bool,
+    /// Whether other machines may hold the disk too. If not, a holder means
+    /// [`Outcome::HeldElsewhere`] even where the cloud would allow the attach.
+    pub shared: bool,
+    /// Where this disk was before it was lost. No other VolumeAttachment shows that device.
+    pub former_device: Option<Device>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Detach {
+    pub disk: DiskId,
+    /// Send the cloud's own force option.
+    pub force: bool,
+    /// The disk may be mounted. Read the power state after any queueing, just before the call,
+    /// and answer [`Outcome::NotStopped`] unless it is [`Power::Stopped`].
+    pub only_if_stopped: bool,
+}
+
+/// How the work on one disk ended.
+///
+/// Every class but `Unknown` promises that nothing sent for this disk can still take effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The operation has ended and the cloud shows the disk at this device.
+    Attached(Device),
+    /// The cloud shows that the disk is not on the machine.
+    Detached,
+    /// Other machines hold the disk. The list is empty if the cloud would not say which.
+    HeldElsewhere(Vec<MachineId>),
+    NodeFull,
+    /// The machine was not found, and nothing else shows where the disk is.
+    MachineGone,
+    /// The disk was not found, and nothing else shows that it is off the machine.
+    VolumeGone,
+    /// See [`Detach::only_if_stopped`].
+    NotStopped,
+    Throttled {
+        retry_after: Option<Duration>,
+    },
+    /// Not done, and nothing is learnt about where the disk is.
+    Refused(Failure),
+    /// The change may have happened, or may yet happen.
+    Unknown(Failure),
+}
+
+/// Why a call failed, for people. It holds no secret, and nothing that differs between two
+/// attempts that failed alike, since each new text is a write to the API server.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(pub Arc<str>);
+
+impl Failure {
+    pub fn new(text: impl fmt::Display) -> Self {
+        Self(text.to_string().into())
+    }
+}
+
+/// The answer to a read about one machine or disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reading<T> {
+    Found(T),
+    /// A complete answer did not hold it. That may also mean the wrong account or region.
+    NotFound,
+    Unknown(Failure),
+}
+
+impl<T> Reading<T> {
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Reading<U> {
+        match self {
+            Self::Found(value) => Reading::Found(convert(value)),
+            Self::NotFound => Reading::NotFound,
+            Self::Unknown(failure) => Reading::Unknown(failure),
+        }
+    }
+}
+
+/// A data disk in a machine's list. Boot disks are never listed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub disk: DiskId,
+    pub device: Device,
+    /// False while the disk is arriving or leaving, or the cloud cannot vouch for it.
+    pub settled: bool,
+}
+
+/// Where a disk is, seen from the machine that was asked about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// A data disk of that machine, with no operation under way.
+    Here(Device),
+    /// Arriving at or leaving that machine.
+    Changing,
+    /// Not on that machine. These others hold it; none, if it is free.
+    Elsewhere(Vec<MachineId>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    Running,
+    /// Starting or stopping, or the cloud gives no state.
+    Changing,
+    /// Looks stopped, but may wake with its file systems mounted.
+    Hibernated,
+    /// Powered off or terminated.
+    Stopped,
+}
