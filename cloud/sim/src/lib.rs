@@ -1,0 +1,36 @@
+//! Clouds on loopback, for the real SDKs to talk to.
+//!
+//! Each simulator enforces what its cloud enforces and misbehaves on demand. A test written
+//! against [`Cloud`] runs on all of them; what only one cloud can do is on that cloud's own type.
+//!
+//! ```text
+//! request ─▶ server ─▶ faults ─▶ credentials ─▶ quotas ─▶ model ─▶ call log ─▶ latency ─▶ reply
+//!                                                           ▲
+//!                                  a test's own hands ──────┘
+//! ```
+//!
+//! Nothing runs in the background: an operation whose time has come ends when the model is next
+//! looked at. No code is shared with the providers, so one misreading cannot hide in both.
+
+mod bucket;
+mod calls;
+mod cloud;
+mod controls;
+mod ec2;
+mod fault;
+mod listener;
+mod schedule;
+mod server;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use calls::{Call, CallKind};
+pub use cloud::{Change, Cloud, Disk, Machine, Power, SimError};
+pub use controls::Controls;
+pub use ec2::{Ec2, InstanceState};
+pub use fault::{Fault, FaultRule};
+
+/// Ignores poison, so that one failed test is not buried under the failures that would follow.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,9 @@
+//! The simulators, seen over HTTP as an SDK sees them.
+
+// Declared as tests so that their helpers may unwrap too.
+#[cfg(test)]
+mod ec2;
+#[cfg(test)]
+mod faults;
+#[cfg(test)]
+mod support;
