@@ -14,12 +14,20 @@ impl Bucket {
         Self::new(capacity, Duration::from_secs(1) / refill)
     }
 
+    pub(crate) fn per_minute(capacity: u32, refill: u32) -> Self {
+        Self::new(capacity, Duration::from_mins(1) / refill)
+    }
+
     fn new(capacity: u32, interval: Duration) -> Self {
         Self {
             capacity,
             interval,
             full_at: Instant::now(),
         }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.full_at <= Instant::now()
     }
 
     /// Takes a token and says how many are left, or else how long the next one will be.

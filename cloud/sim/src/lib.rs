@@ -12,6 +12,7 @@
 //! Nothing runs in the background: an operation whose time has come ends when the model is next
 //! looked at. No code is shared with the providers, so one misreading cannot hide in both.
 
+mod arm;
 mod bucket;
 mod calls;
 mod cloud;
@@ -24,6 +25,10 @@ mod server;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use arm::{
+    Arm, Caching, DataDisk, DeltaCall, DiskSettings, DiskSpec, Oddity, OperationFailure, Placement,
+    PowerState, Quirks, TokenRequest, VmKind,
+};
 pub use calls::{Call, CallKind};
 pub use cloud::{Change, Cloud, Disk, Machine, Power, SimError};
 pub use controls::Controls;

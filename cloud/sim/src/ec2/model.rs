@@ -214,7 +214,7 @@ impl Volume {
     }
 }
 
-/// What is left of a valid device name without its prefix: `/dev/sdf` and `/dev/xvdf` are one place.
+/// A valid device name without its prefix: `/dev/sdf` and `/dev/xvdf` are one place.
 pub(super) fn attachment_point(device: &str) -> Option<&str> {
     let name = device.strip_prefix("/dev/").unwrap_or(device);
     if let Some(point) = name.strip_prefix("sd") {

@@ -2,6 +2,8 @@
 
 // Declared as tests so that their helpers may unwrap too.
 #[cfg(test)]
+mod arm;
+#[cfg(test)]
 mod ec2;
 #[cfg(test)]
 mod faults;
