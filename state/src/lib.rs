@@ -1,7 +1,43 @@
 //! Desired state, actual state and the reconciler, as a pure state machine.
+//!
+//! [`Event`]s and the time go into an [`Engine`]; [`Action`]s and the next deadline come out.
+//! Nothing here does I/O or reads a clock, so a seed replays exactly.
+//!
+//! ```text
+//! pods, claims, PVs ─▶ desired ─┐
+//!                               ├─▶ plan (pure) ─▶ engine ─▶ actions
+//! nodes, attachments ─▶ actual ─┘                    ▲          │
+//!                                                    └─ results ┘
+//! ```
+//!
+//! Comments cite the safety rules of `docs/safety.md` by number.
 
+mod action;
+mod actual;
 mod cloud;
+mod desired;
+mod engine;
+mod event;
+mod index;
+mod mirror;
 mod names;
+mod notice;
+mod objects;
+mod pair;
+mod plan;
+mod policy;
+mod power;
+mod time;
+mod wait;
+mod world;
 
+pub use action::*;
 pub use cloud::*;
+pub use engine::{CloudSummary, Engine, Role, Summary, WaitSummary};
+pub use event::*;
 pub use names::*;
+pub use notice::*;
+pub use objects::*;
+pub use policy::*;
+pub use time::Time;
+pub use wait::*;

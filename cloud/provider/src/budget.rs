@@ -38,12 +38,7 @@ pub struct BudgetSettings {
 
 impl Default for BudgetSettings {
     fn default() -> Self {
-        Self {
-            enabled: true,
-            read_share: 0.5,
-            write_share: 1.0,
-            max_in_flight: 64,
-        }
+        Self { enabled: true, read_share: 0.5, write_share: 1.0, max_in_flight: 64 }
     }
 }
 
@@ -109,10 +104,7 @@ impl Budget {
     pub fn new(host: Arc<dyn Host>) -> Self {
         Self(Arc::new(Account {
             in_flight: Arc::new(Semaphore::new(host.budget_settings().max_in_flight)),
-            pause: Mutex::new(Pause {
-                until: Instant::now(),
-                next_guess: FIRST_PAUSE,
-            }),
+            pause: Mutex::new(Pause { until: Instant::now(), next_guess: FIRST_PAUSE }),
             host,
         }))
     }
@@ -201,22 +193,12 @@ impl Bucket {
 
     /// The second half of [`Self::admit`].
     pub async fn admit_reserved(&self) -> Result<Admission, Denied> {
-        let room = timeout(
-            LONGEST_QUEUEING,
-            self.account.in_flight.clone().acquire_owned(),
-        )
-        .await;
-        let permit = room
-            .ok()
-            .and_then(Result::ok)
-            .ok_or(Denied::QueuedTooLong)?;
+        let room = timeout(LONGEST_QUEUEING, self.account.in_flight.clone().acquire_owned()).await;
+        let permit = room.ok().and_then(Result::ok).ok_or(Denied::QueuedTooLong)?;
         if self.access == Access::Write && !self.account.host.may_change_cloud() {
             return Err(Denied::NoLease);
         }
-        Ok(Admission {
-            account: self.account.clone(),
-            _permit: permit,
-        })
+        Ok(Admission { account: self.account.clone(), _permit: permit })
     }
 
     async fn wait_out_pause(&self) {
@@ -242,12 +224,8 @@ impl Admission {
         let now = Instant::now();
         let mut pause = self.account.pause();
         match result {
-            CallResult::Throttled {
-                retry_after: Some(requested),
-            } => {
-                pause.until = pause
-                    .until
-                    .max(now + requested.min(LONGEST_REQUESTED_PAUSE));
+            CallResult::Throttled { retry_after: Some(requested) } => {
+                pause.until = pause.until.max(now + requested.min(LONGEST_REQUESTED_PAUSE));
             }
             // Calls that were already in flight report the same throttling, and do not add to it.
             CallResult::Throttled { retry_after: None } if pause.until <= now => {

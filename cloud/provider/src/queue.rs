@@ -57,9 +57,7 @@ impl Waiters {
     fn next(&mut self) -> Option<oneshot::Sender<Turn>> {
         let mut background = self.waiting.range((Reverse(Urgency::Background), 0)..);
         if let Some((&place, _)) = background.next() {
-            let since = self
-                .background_passed_over_since
-                .get_or_insert_with(Instant::now);
+            let since = self.background_passed_over_since.get_or_insert_with(Instant::now);
             if since.elapsed() >= BACKGROUND_TURN_EVERY {
                 self.background_passed_over_since = None;
                 return self.waiting.remove(&place);

@@ -24,10 +24,7 @@ pub fn read(path: &Path) -> Result<String, TextError> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| TextError::Unreadable {
-            path: path.into(),
-            cause,
-        })?;
+        .map_err(|cause| TextError::Unreadable { path: path.into(), cause })?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(TextError::TooLarge(path.into()));
     }

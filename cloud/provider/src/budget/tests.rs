@@ -19,18 +19,11 @@ impl Host for TestHost {
 }
 
 fn budget(settings: BudgetSettings) -> Budget {
-    Budget::new(Arc::new(TestHost {
-        settings,
-        ..Default::default()
-    }))
+    Budget::new(Arc::new(TestHost { settings, ..Default::default() }))
 }
 
 fn quota(access: Access, capacity: u32, refill_per_second: f64) -> Quota {
-    Quota {
-        access,
-        capacity,
-        refill_per_second,
-    }
+    Quota { access, capacity, refill_per_second }
 }
 
 async fn seconds_to_admit(bucket: &Bucket, calls: usize) -> u64 {
@@ -64,10 +57,7 @@ async fn the_default_leaves_half_of_a_read_quota_to_others() {
 
 #[tokio::test(start_paused = true)]
 async fn a_disabled_budget_does_not_wait() {
-    let budget = budget(BudgetSettings {
-        enabled: false,
-        ..Default::default()
-    });
+    let budget = budget(BudgetSettings { enabled: false, ..Default::default() });
     let reads = budget.bucket(quota(Access::Read, 1, 1.0));
     assert_eq!(seconds_to_admit(&reads, 1000).await, 0);
 }
@@ -90,19 +80,9 @@ async fn a_guessed_pause_doubles_until_a_call_succeeds() {
     let reads = budget(BudgetSettings::default()).bucket(quota(Access::Read, 100, 20.0));
     let throttled = CallResult::Throttled { retry_after: None };
     let mut waits = Vec::new();
-    for result in [
-        throttled,
-        throttled,
-        CallResult::Succeeded,
-        throttled,
-        throttled,
-    ] {
+    for result in [throttled, throttled, CallResult::Succeeded, throttled, throttled] {
         let start = Instant::now();
-        reads
-            .admit(Urgency::Shared)
-            .await
-            .unwrap()
-            .finish("call", result);
+        reads.admit(Urgency::Shared).await.unwrap().finish("call", result);
         waits.push(start.elapsed().as_millis());
     }
     assert_eq!(waits, [0, 500, 1000, 0, 500]);
@@ -128,16 +108,10 @@ async fn verification_yields_to_attaches_but_is_not_starved() {
 
 #[tokio::test(start_paused = true)]
 async fn calls_in_flight_are_bounded() {
-    let budget = budget(BudgetSettings {
-        max_in_flight: 1,
-        ..Default::default()
-    });
+    let budget = budget(BudgetSettings { max_in_flight: 1, ..Default::default() });
     let reads = budget.bucket(quota(Access::Read, 100, 20.0));
     let held = reads.admit(Urgency::Shared).await.unwrap();
-    assert_eq!(
-        reads.admit(Urgency::Shared).await.err(),
-        Some(Denied::QueuedTooLong)
-    );
+    assert_eq!(reads.admit(Urgency::Shared).await.err(), Some(Denied::QueuedTooLong));
     drop(held);
     assert!(reads.admit(Urgency::Shared).await.is_ok());
 }

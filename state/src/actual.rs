@@ -1,0 +1,158 @@
+//! Actual state: nodes, VolumeAttachments, and what Berth knows of each pair.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::index::Index;
+use crate::mirror::Mirror;
+use crate::pair::{Binding, Pair, Told};
+use crate::time::Retry;
+use crate::*;
+
+#[derive(Default)]
+pub(crate) struct Actual {
+    pub nodes: Mirror<NodeName, Node>,
+    pub csi_nodes: Mirror<NodeName, CsiNode>,
+    pub attachments: Mirror<AttachmentName, Attachment>,
+    pub attachments_by_node: Index<NodeName, AttachmentName>,
+    pub attachments_by_pv: Index<PvName, AttachmentName>,
+    /// VolumeAttachments whose volume cannot be told. They are left alone (rule 6).
+    pub strays: BTreeSet<AttachmentName>,
+
+    pub records: HashMap<NodeName, NodeRecord>,
+    pub nodes_by_machine: Index<MachineId, NodeName>,
+
+    pairs: HashMap<PairKey, Box<Pair>>,
+    pairs_by_node: Index<NodeName, PairKey>,
+    pairs_by_disk: Index<DiskId, PairKey>,
+    pairs_by_machine: Index<MachineId, PairKey>,
+    pair_by_attachment: HashMap<AttachmentName, PairKey>,
+}
+
+/// What is per node. It outlives the Node for as long as a pair needs it.
+#[derive(Default)]
+pub(crate) struct NodeRecord {
+    /// The machine behind the node, for each driver that has a provider and is in its CSINode.
+    pub machines: BTreeMap<DriverName, Result<Binding, Unserved>>,
+    pub ready_since: Option<Time>,
+    pub unready_since: Option<Time>,
+    /// The last `volumesInUse` of a deleted Node, if its deletion was seen.
+    pub last_in_use: Option<(Uid, BTreeSet<VolumeName>)>,
+
+    pub request: Option<NodePending>,
+    pub retry: Retry,
+    pub failure: Option<Failure>,
+    /// Lists that were sent and not confirmed may be stored. `Some` holds all that they name.
+    pub maybe_listed: Option<BTreeSet<VolumeName>>,
+    /// When the newest answered request was sent: the cached Node is no older than that.
+    pub fresh_as_of: Time,
+    pub read_wanted: bool,
+
+    pub fence_held: bool,
+    pub told: Told,
+}
+
+pub(crate) struct NodePending {
+    pub request: NodeRequest,
+    pub about: Option<Uid>,
+    pub sent: Time,
+}
+
+impl Actual {
+    pub(crate) fn is_synced(&self) -> bool {
+        self.nodes.is_synced() && self.csi_nodes.is_synced() && self.attachments.is_synced()
+    }
+
+    pub(crate) fn pair(&self, key: &PairKey) -> Option<&Pair> {
+        self.pairs.get(key).map(Box::as_ref)
+    }
+
+    pub(crate) fn pair_mut(&mut self, key: &PairKey) -> Option<&mut Pair> {
+        self.pairs.get_mut(key).map(Box::as_mut)
+    }
+
+    /// In no particular order.
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&PairKey, &Pair)> {
+        self.pairs.iter().map(|(key, pair)| (key, pair.as_ref()))
+    }
+
+    pub(crate) fn pairs_on_node<'a>(
+        &'a self,
+        node: &NodeName,
+    ) -> impl Iterator<Item = (&'a PairKey, &'a Pair)> + use<'a> {
+        self.with_pairs(self.pairs_by_node.get(node))
+    }
+
+    pub(crate) fn pairs_of_disk<'a>(
+        &'a self,
+        disk: &DiskId,
+    ) -> impl Iterator<Item = (&'a PairKey, &'a Pair)> + use<'a> {
+        self.with_pairs(self.pairs_by_disk.get(disk))
+    }
+
+    pub(crate) fn pairs_on_machine<'a>(
+        &'a self,
+        machine: &MachineId,
+    ) -> impl Iterator<Item = (&'a PairKey, &'a Pair)> + use<'a> {
+        self.with_pairs(self.pairs_by_machine.get(machine))
+    }
+
+    fn with_pairs<'a, I: Iterator<Item = &'a PairKey>>(
+        &'a self,
+        keys: I,
+    ) -> impl Iterator<Item = (&'a PairKey, &'a Pair)> + use<'a, I> {
+        keys.filter_map(|key| Some((key, self.pair(key)?)))
+    }
+
+    /// In no particular order.
+    pub(crate) fn bound_machines(&self) -> impl Iterator<Item = &MachineId> {
+        self.pairs_by_machine.keys()
+    }
+
+    pub(crate) fn pair_of(&self, attachment: &AttachmentName) -> Option<&PairKey> {
+        self.pair_by_attachment.get(attachment)
+    }
+
+    pub(crate) fn attachment_of(&self, pair: &Pair) -> Option<&Attachment> {
+        self.attachments.get(pair.attachment.as_ref()?)
+    }
+
+    pub(crate) fn record_mut(&mut self, node: &NodeName) -> &mut NodeRecord {
+        self.records.entry(node.clone()).or_default()
+    }
+
+    /// Whether the volume is in the node's `volumesAttached`, or a write may have put it there.
+    pub(crate) fn may_be_listed(&self, key: &PairKey) -> bool {
+        let Some(node) = self.nodes.get(&key.node) else { return false };
+        let unconfirmed =
+            self.records.get(&key.node).and_then(|record| record.maybe_listed.as_ref());
+        node.attached.contains_key(&key.volume)
+            || unconfirmed.is_some_and(|names| names.contains(&key.volume))
+    }
+
+    pub(crate) fn insert_pair(&mut self, key: &PairKey, pair: Pair) {
+        self.pairs_by_node.insert(&key.node, key);
+        self.pairs_by_disk.insert(&pair.disk, key);
+        if let Some(name) = &pair.attachment {
+            self.strays.remove(name);
+            self.pair_by_attachment.insert(name.clone(), key.clone());
+        }
+        self.pairs.insert(key.clone(), Box::new(pair));
+    }
+
+    pub(crate) fn remove_pair(&mut self, key: &PairKey) {
+        let Some(pair) = self.pairs.remove(key) else { return };
+        self.pairs_by_node.remove(&key.node, key);
+        self.pairs_by_disk.remove(&pair.disk, key);
+        self.pairs_by_machine.relink(pair.machine(), None, key);
+        if let Some(name) = &pair.attachment {
+            self.pair_by_attachment.remove(name);
+        }
+    }
+
+    pub(crate) fn bind(&mut self, key: &PairKey, binding: Option<Binding>) {
+        let Some(pair) = self.pairs.get_mut(key) else { return };
+        let machine = binding.as_ref().map(|binding| &binding.machine);
+        self.pairs_by_machine.relink(pair.machine(), machine, key);
+        pair.binding = binding;
+    }
+}

@@ -1,0 +1,170 @@
+//! The state machine around the plan: it stores what events say, marks what they touch, and turns
+//! the plans of those few items into actions.
+
+mod agenda;
+mod attachments;
+mod batches;
+mod beliefs;
+mod fencing;
+mod locating;
+mod nodes;
+mod observe;
+mod pairs;
+mod power_reads;
+mod progress;
+mod pv_finalizers;
+mod role;
+mod summary;
+mod verification;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::agenda::{Agenda, Item};
+use crate::time::Cap;
+use crate::world::World;
+use crate::*;
+
+pub use role::Role;
+pub use summary::{CloudSummary, Summary, WaitSummary};
+
+/// Call [`Engine::handle`] for each event, then [`Engine::poll`]. Poll again at
+/// [`Engine::next_deadline`].
+pub struct Engine {
+    world: World,
+    agenda: Agenda,
+    actions: Vec<Action>,
+    jitter: fastrand::Rng,
+
+    standing: role::Standing,
+    changed_pods: BTreeSet<NamespacedName>,
+    pod_waits: HashMap<NamespacedName, progress::PodWait>,
+    annotations: attachments::AnnotationQueue,
+    pv_writes: HashMap<PvName, pv_finalizers::PvWrite>,
+    batches: batches::Batches,
+    locates: locating::Locates,
+    verifiers: BTreeMap<DriverName, verification::Verifier>,
+    power_reads: BTreeMap<DriverName, power_reads::PowerReads>,
+    /// Recent repairs of each disk. They outlive a pair, which ends with every pod restart.
+    repairs: HashMap<DiskId, Vec<Time>>,
+    timeouts: Cap<NodeName>,
+    fences: Cap<NodeName>,
+}
+
+impl Engine {
+    pub fn new(
+        policy: Policy,
+        clouds: impl IntoIterator<Item = Arc<dyn Dialect>>,
+        seed: u64,
+    ) -> Self {
+        let clouds: BTreeMap<_, _> =
+            clouds.into_iter().map(|cloud| (cloud.driver(), cloud)).collect();
+        Self {
+            agenda: Agenda::default(),
+            actions: Vec::new(),
+            jitter: fastrand::Rng::with_seed(seed),
+            standing: role::Standing::default(),
+            changed_pods: BTreeSet::new(),
+            pod_waits: HashMap::new(),
+            annotations: attachments::AnnotationQueue::default(),
+            pv_writes: HashMap::new(),
+            batches: batches::Batches::default(),
+            locates: locating::Locates::default(),
+            verifiers: clouds.keys().map(|driver| (driver.clone(), Default::default())).collect(),
+            power_reads: clouds.keys().map(|driver| (driver.clone(), Default::default())).collect(),
+            repairs: HashMap::new(),
+            timeouts: Cap::new(policy.max_forced_nodes, FORCED_NODES_WINDOW),
+            fences: Cap::new(policy.max_forced_nodes, FORCED_NODES_WINDOW),
+            world: World {
+                policy,
+                clouds,
+                leased: BTreeSet::new(),
+                desired: Default::default(),
+                actual: Default::default(),
+                power: Default::default(),
+                now: Time::EPOCH,
+            },
+        }
+    }
+
+    pub fn handle(&mut self, event: Event, now: Time) {
+        self.advance(now);
+        match event {
+            Event::Pod(change) => self.on_pod(change),
+            Event::Claim(change) => self.on_claim(change),
+            Event::Pv(change) => self.on_pv(change),
+            Event::Node(change) => self.on_node(change),
+            Event::CsiNode(change) => self.on_csi_node(change),
+            Event::CsiDriver(change) => self.on_csi_driver(change),
+            Event::Attachment(change) => self.on_attachment(change),
+            Event::Elected => self.on_elected(),
+            Event::DriverLease { driver, held } => self.on_driver_lease(driver, held),
+            Event::AttachmentReply(name, reply) => self.on_attachment_reply(&name, reply),
+            Event::NodeReply(name, reply) => self.on_node_reply(&name, reply),
+            Event::PvReply(name, reply) => self.on_pv_reply(&name, reply),
+            Event::Outcome { machine, disk, outcome } => self.on_outcome(&machine, &disk, outcome),
+            Event::Verified { driver, scope, machines } => {
+                self.on_verified(&driver, scope, machines)
+            }
+            Event::Located { machine, disks } => self.on_located(&machine, disks),
+            Event::PowerRead { driver, machines } => self.on_power_read(&driver, machines),
+        }
+    }
+
+    /// Reconciles what the events and the passing of time have touched.
+    pub fn poll(&mut self, now: Time) -> Vec<Action> {
+        self.advance(now);
+        self.agenda.ring_timers(self.world.now);
+        self.resolve_pods();
+        self.update_role();
+        let leading = self.standing.is_leading();
+        while let Some(item) = self.agenda.pop() {
+            match item {
+                Item::Node(name) if !leading => self.forget_node_if_unused(&name),
+                // Taking the lead marks everything, so nothing is lost here.
+                _ if !leading => {}
+                Item::Attachment(name) => self.identify_attachment(&name),
+                Item::Annotations => self.next_annotation(),
+                Item::Pair(key) => self.reconcile_pair(&key),
+                Item::Pod(name) => self.report_unresolved(&name),
+                Item::Pv(name) => self.reconcile_pv(&name),
+                Item::Node(name) => self.reconcile_node(&name),
+                Item::Verification(driver) => self.verify(&driver),
+                Item::Power(driver) => self.read_power(&driver),
+            }
+        }
+        self.send_batches();
+        self.send_locates();
+        std::mem::take(&mut self.actions)
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.agenda.next_deadline().into_iter().chain(self.standing.resumes_at()).min()
+    }
+
+    /// Whether every cache holds a complete list.
+    pub fn is_synced(&self) -> bool {
+        self.world.is_synced()
+    }
+
+    /// No two calls share an instant, so comparing times also tells what came first.
+    fn advance(&mut self, now: Time) {
+        self.world.now = now.max(self.world.now + Duration::from_nanos(1));
+    }
+
+    fn notify(&mut self, subject: Subject, note: Note) {
+        self.actions.push(Action::Notify(Notice { subject, note }));
+    }
+
+    fn notify_pods(&mut self, key: &PairKey, note: &Note) {
+        for want in self.world.desired.wants(key) {
+            let subject = Subject::Pod(want.pod.clone());
+            self.actions.push(Action::Notify(Notice { subject, note: note.clone() }));
+        }
+    }
+
+    fn measure(&mut self, measurement: Measurement) {
+        self.actions.push(Action::Measure(measurement));
+    }
+}

@@ -1,0 +1,236 @@
+//! Nodes: what their changes mean, and the one request that each may have in flight.
+
+use std::collections::BTreeMap;
+
+use super::{Engine, Item};
+use crate::actual::NodePending;
+use crate::mirror::Delta;
+use crate::pair::{Binding, Listing, Presence};
+use crate::time::{Backoff, Retry};
+use crate::*;
+
+impl Engine {
+    pub(super) fn on_node(&mut self, change: Watch<NodeName, Node>) {
+        let live = matches!(change, Watch::Applied(_));
+        for delta in self.world.actual.nodes.watch(change) {
+            if live && self.is_foreign_listing(&delta) {
+                self.saw_foreign_change(format!("volumesAttached of Node {}", delta.key));
+            }
+            self.node_changed(delta);
+        }
+    }
+
+    fn is_foreign_listing(&self, delta: &Delta<NodeName, Node>) -> bool {
+        let actual = &self.world.actual;
+        let (Some((uid, old)), Some(new)) = (&delta.before, actual.nodes.get(&delta.key)) else {
+            return false;
+        };
+        self.world.policy.mode == Mode::Controller
+            && new.managed
+            && actual.nodes.uid(&delta.key) == Some(uid)
+            && !old.attached.keys().eq(new.attached.keys())
+            && actual.records.get(&delta.key).is_some_and(|record| record.maybe_listed.is_none())
+    }
+
+    fn node_changed(&mut self, delta: Delta<NodeName, Node>) {
+        let (name, now) = (&delta.key, self.world.now);
+        let actual = &mut self.world.actual;
+        let (node, uid) = (actual.nodes.get(name), actual.nodes.uid(name));
+        let same = delta.before.as_ref().filter(|(old, _)| Some(old) == uid).map(|(_, old)| old);
+        let ready = node.is_some_and(|node| node.ready);
+        let shaken = match (same, node) {
+            (Some(old), Some(new)) => old.boot_id != new.boot_id || (old.ready && !new.ready),
+            (None, new) => new.is_some() && actual.pairs_on_node(name).next().is_some(),
+            (Some(_), None) => false,
+        };
+        let is_same = same.is_some();
+
+        let record = actual.record_mut(name);
+        if !is_same {
+            record.last_in_use = delta.last_words.map(|(uid, node)| (uid, node.in_use));
+            (record.ready_since, record.unready_since) = (None, None);
+            self.doubt_pairs_on(name);
+        }
+        let record = self.world.actual.record_mut(name);
+        record.ready_since = ready.then(|| record.ready_since.unwrap_or(now));
+        record.unready_since = (!ready).then(|| record.unready_since.unwrap_or(now));
+
+        self.find_machines(name);
+        if shaken {
+            for (driver, machine) in self.machines_of(name) {
+                self.trigger_verification(&driver, machine);
+            }
+        }
+        if self.standing.is_leading() {
+            self.adopt_listed(name);
+        }
+        self.mark_node_and_pairs(name);
+    }
+
+    /// What was confirmed for an earlier Node is confirmed again before a new one is told of it.
+    fn doubt_pairs_on(&mut self, node: &NodeName) {
+        let actual = &mut self.world.actual;
+        let keys: Vec<_> = actual.pairs_on_node(node).map(|(key, _)| key.clone()).collect();
+        for key in keys {
+            let published = actual
+                .pair(&key)
+                .and_then(|pair| actual.attachment_of(pair))
+                .is_some_and(|it| it.status.is_cleanly_attached());
+            if let Some(pair) = actual.pair_mut(&key).filter(|_| published)
+                && let Presence::Present(device) = &pair.presence
+            {
+                pair.presence = Presence::Reported(device.clone());
+            }
+        }
+    }
+
+    pub(super) fn find_machines(&mut self, name: &NodeName) {
+        let actual = &self.world.actual;
+        let mut machines = BTreeMap::new();
+        if let (Some(node), Some(csi_node)) = (actual.nodes.get(name), actual.csi_nodes.get(name)) {
+            for (driver, node_id) in &csi_node.ids {
+                let Some(cloud) = self.world.clouds.get(driver) else { continue };
+                let machine = cloud.machine(node_id, node.provider_id.as_ref());
+                machines.insert(
+                    driver.clone(),
+                    machine.map(|machine| Binding { machine, node_id: node_id.clone() }),
+                );
+            }
+        }
+        let before = self.machines_of(name);
+        self.world.actual.record_mut(name).machines = machines;
+        let after = self.machines_of(name);
+        for (_, machine) in &before {
+            self.world.actual.nodes_by_machine.remove(machine, name);
+        }
+        for (driver, machine) in after {
+            self.world.actual.nodes_by_machine.insert(&machine, name);
+            if before.iter().any(|(old_driver, old)| *old_driver == driver && *old != machine) {
+                self.trigger_verification(&driver, machine);
+            }
+        }
+    }
+
+    pub(super) fn machines_of(&self, node: &NodeName) -> Vec<(DriverName, MachineId)> {
+        let machines =
+            self.world.actual.records.get(node).into_iter().flat_map(|record| &record.machines);
+        machines
+            .filter_map(|(driver, binding)| {
+                Some((driver.clone(), binding.as_ref().ok()?.machine.clone()))
+            })
+            .collect()
+    }
+
+    /// Every entry of `volumesAttached` is Berth's to keep or remove, so each needs a pair.
+    pub(super) fn adopt_listed(&mut self, name: &NodeName) {
+        let actual = &self.world.actual;
+        let Some(node) = actual
+            .nodes
+            .get(name)
+            .filter(|node| node.managed && self.world.policy.mode == Mode::Controller)
+        else {
+            return;
+        };
+        let keys = node
+            .attached
+            .keys()
+            .map(|volume| PairKey { node: name.clone(), volume: volume.clone() });
+        for key in keys.filter(|key| actual.pair(key).is_none()).collect::<Vec<_>>() {
+            self.ensure_pair(&key);
+        }
+    }
+
+    pub(super) fn reconcile_node(&mut self, name: &NodeName) {
+        let now = self.world.now;
+        let Some(record) = self.world.actual.records.get(name) else { return };
+        if record.request.is_some() {
+            return;
+        }
+        if now < record.retry.at {
+            return self.agenda.mark_at(Item::Node(name.clone()), record.retry.at);
+        }
+        let read = record.read_wanted.then_some(NodeRequest::Read);
+        // Fencing is asked even when another request goes first, as it also keeps a power watch.
+        let fence = self.fence_request(name);
+        let Some(request) = read.or_else(|| self.listing_request(name)).or(fence) else {
+            return self.forget_node_if_unused(name);
+        };
+        let about = self.world.actual.nodes.uid(name).cloned();
+        let record = self.world.actual.record_mut(name);
+        record.read_wanted = false;
+        if let NodeRequest::SetAttached { volumes, .. } = &request {
+            record.maybe_listed.get_or_insert_default().extend(volumes.keys().cloned());
+        }
+        record.request = Some(NodePending { request: request.clone(), about, sent: now });
+        self.actions.push(Action::Node(name.clone(), request));
+    }
+
+    /// The list is atomic in the API, so the whole of it is sent.
+    fn listing_request(&self, name: &NodeName) -> Option<NodeRequest> {
+        let actual = &self.world.actual;
+        let node = actual.nodes.get(name).filter(|node| node.managed && !node.paused)?;
+        if self.world.policy.mode != Mode::Controller || actual.nodes.fault(name).is_some() {
+            return None;
+        }
+        let mut volumes = node.attached.clone();
+        for (key, pair) in actual.pairs_on_node(name) {
+            match pair.listing {
+                Listing::Show => drop(volumes.entry(key.volume.clone()).or_default()),
+                Listing::Hide => drop(volumes.remove(&key.volume)),
+                Listing::Leave => {}
+            }
+        }
+        let in_doubt = actual.records.get(name)?.maybe_listed.is_some();
+        let uid = actual.nodes.uid(name)?.clone();
+        (in_doubt || volumes != node.attached).then_some(NodeRequest::SetAttached { uid, volumes })
+    }
+
+    pub(super) fn on_node_reply(&mut self, name: &NodeName, reply: Reply<NodeName, Node>) {
+        let now = self.world.now;
+        let record = self.world.actual.record_mut(name);
+        let Some(pending) = record.request.take() else { return };
+        let mut delta = None;
+        match reply {
+            Reply::Conflict => record.retry.fail(Backoff::API, now, &mut self.jitter),
+            Reply::Failed(ref failure) => {
+                record.retry.fail(Backoff::API, now, &mut self.jitter);
+                record.failure = Some(failure.clone());
+            }
+            Reply::Done(_) | Reply::Gone => {
+                record.fresh_as_of = pending.sent;
+                if pending.request != NodeRequest::Read || record.maybe_listed.is_none() {
+                    (record.retry, record.failure) = (Retry::default(), None);
+                }
+                if matches!(pending.request, NodeRequest::SetAttached { .. }) {
+                    record.maybe_listed = None;
+                }
+            }
+        }
+        let nodes = &mut self.world.actual.nodes;
+        match reply {
+            Reply::Done(object) => {
+                delta = nodes.replied(object);
+                if let NodeRequest::SetFence { fenced, .. } = pending.request {
+                    self.fence_changed(name, fenced);
+                }
+            }
+            Reply::Gone => delta = pending.about.and_then(|uid| nodes.vanished(name, &uid)),
+            Reply::Conflict => self.world.actual.record_mut(name).read_wanted = true,
+            Reply::Failed(_) => {}
+        }
+        match delta {
+            Some(delta) => self.node_changed(delta),
+            None => self.mark_node_and_pairs(name),
+        }
+    }
+
+    pub(super) fn forget_node_if_unused(&mut self, name: &NodeName) {
+        let actual = &mut self.world.actual;
+        let unused = actual.nodes.uid(name).is_none()
+            && actual.pairs_on_node(name).next().is_none()
+            && actual.records.get(name).is_some_and(|record| record.request.is_none());
+        if unused {
+            actual.records.remove(name);
+        }
+    }
+}

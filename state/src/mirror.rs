@@ -1,0 +1,332 @@
+//! A cache of one kind of object, fed by a watch and by the replies to Berth's own requests.
+//!
+//! The two sources overtake each other. Versions put them in order, so the cache never goes back
+//! in time and always holds Berth's own finished writes.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use crate::{Failure, Object, Revision, Uid, Version, Watch};
+
+pub(crate) struct Mirror<K, T> {
+    entries: HashMap<K, Entry<T>>,
+    /// Objects that are not worth their memory.
+    ignored: fn(&T) -> bool,
+    /// The watch has told everything up to this version.
+    watermark: Version,
+    /// Counts the lists that have started.
+    list: u32,
+    trust: Trust,
+}
+
+#[derive(PartialEq)]
+enum Trust {
+    AwaitingList,
+    Listing,
+    Synced,
+}
+
+struct Entry<T> {
+    revision: Revision,
+    /// The last content of this UID that parsed.
+    content: Option<T>,
+    fault: Option<Failure>,
+    /// Known to be deleted, though the watch has yet to say so.
+    gone: bool,
+    heard_during_list: u32,
+    seen_in_list: u32,
+}
+
+/// A change in what the cache holds. The new state is in the cache.
+pub(crate) struct Delta<K, T> {
+    pub key: K,
+    pub before: Option<(Uid, T)>,
+    /// The final state of a deleted object, where the watch delivered it.
+    pub last_words: Option<(Uid, T)>,
+}
+
+impl<K: Hash + Ord + Clone, T: Clone + PartialEq> Default for Mirror<K, T> {
+    fn default() -> Self {
+        Self::ignoring(|_| false)
+    }
+}
+
+impl<K: Hash + Ord + Clone, T: Clone + PartialEq> Mirror<K, T> {
+    pub(crate) fn ignoring(ignored: fn(&T) -> bool) -> Self {
+        Self {
+            entries: HashMap::new(),
+            ignored,
+            watermark: Version::default(),
+            list: 0,
+            trust: Trust::AwaitingList,
+        }
+    }
+
+    pub(crate) fn is_synced(&self) -> bool {
+        self.trust == Trust::Synced
+    }
+
+    /// Unsynced until a list that starts from now on has ended. Says whether one must be asked for.
+    pub(crate) fn distrust(&mut self) -> bool {
+        self.trust = Trust::AwaitingList;
+        self.list > 0
+    }
+
+    fn live(&self, key: &K) -> Option<&Entry<T>> {
+        self.entries.get(key).filter(|entry| !entry.gone)
+    }
+
+    pub(crate) fn get(&self, key: &K) -> Option<&T> {
+        self.live(key)?.content.as_ref()
+    }
+
+    pub(crate) fn revision(&self, key: &K) -> Option<&Revision> {
+        Some(&self.live(key)?.revision)
+    }
+
+    pub(crate) fn uid(&self, key: &K) -> Option<&Uid> {
+        Some(&self.live(key)?.revision.uid)
+    }
+
+    /// Why the object's newest state does not parse.
+    pub(crate) fn fault(&self, key: &K) -> Option<&Failure> {
+        self.live(key)?.fault.as_ref()
+    }
+
+    /// In no particular order.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.entries.keys()
+    }
+
+    pub(crate) fn watch(&mut self, change: Watch<K, T>) -> Vec<Delta<K, T>> {
+        match change {
+            Watch::ListStarted => {
+                self.list += 1;
+                // A restored etcd counts from a lower version, so the list starts a new order.
+                self.watermark = Version::default();
+                if self.trust == Trust::AwaitingList {
+                    self.trust = Trust::Listing;
+                }
+                Vec::new()
+            }
+            Watch::Listed(object) => self.listed(object).into_iter().collect(),
+            Watch::ListEnded(version) => self.end_list(version),
+            Watch::Applied(object) => {
+                self.watermark = object.revision.version;
+                self.put_if_newer(object).into_iter().collect()
+            }
+            Watch::Deleted(object) => {
+                self.watermark = object.revision.version;
+                self.deleted(object).into_iter().collect()
+            }
+        }
+    }
+
+    /// Takes an object from the reply to a request.
+    pub(crate) fn replied(&mut self, object: Object<K, T>) -> Option<Delta<K, T>> {
+        if object.revision.version <= self.watermark {
+            return None;
+        }
+        self.put_if_newer(object)
+    }
+
+    /// Takes the news that the object with this UID no longer exists.
+    pub(crate) fn vanished(&mut self, key: &K, uid: &Uid) -> Option<Delta<K, T>> {
+        let entry =
+            self.entries.get_mut(key).filter(|entry| entry.revision.uid == *uid && !entry.gone)?;
+        entry.gone = true;
+        entry.heard_during_list = self.list;
+        let before = entry.content.take().map(|content| (uid.clone(), content));
+        Some(Delta { key: key.clone(), before, last_words: None })
+    }
+
+    fn listed(&mut self, object: Object<K, T>) -> Option<Delta<K, T>> {
+        let (key, list) = (object.key.clone(), self.list);
+        let delta = match self.entries.get(&key) {
+            Some(entry) if entry.heard_during_list == list => self.put_if_newer(object),
+            _ => self.put(object),
+        };
+        if let Some(entry) = self.entries.get_mut(&key) {
+            entry.seen_in_list = list;
+        }
+        delta
+    }
+
+    /// What the list left out was deleted unseen, unless it is younger than the list.
+    fn end_list(&mut self, version: Version) -> Vec<Delta<K, T>> {
+        self.watermark = version;
+        if self.trust == Trust::Listing {
+            self.trust = Trust::Synced;
+        }
+        let list = self.list;
+        let mut deltas: Vec<_> = self
+            .entries
+            .extract_if(|_, entry| {
+                let younger = entry.heard_during_list == list && entry.revision.version > version;
+                entry.seen_in_list != list && !younger
+            })
+            .map(|(key, entry)| Delta { key, before: entry.into_before(), last_words: None })
+            .collect();
+        deltas.sort_by(|a, b| a.key.cmp(&b.key));
+        deltas
+    }
+
+    fn deleted(&mut self, object: Object<K, T>) -> Option<Delta<K, T>> {
+        let known = &self.entries.get(&object.key)?.revision;
+        if known.uid != object.revision.uid && known.version > object.revision.version {
+            return None;
+        }
+        Some(Delta {
+            before: self.entries.remove(&object.key)?.into_before(),
+            last_words: object.content.ok().map(|content| (object.revision.uid, content)),
+            key: object.key,
+        })
+    }
+
+    fn put_if_newer(&mut self, object: Object<K, T>) -> Option<Delta<K, T>> {
+        let outdated = self.entries.get(&object.key).is_some_and(|entry| {
+            entry.revision.version >= object.revision.version
+                || (entry.gone && entry.revision.uid == object.revision.uid)
+        });
+        if outdated { None } else { self.put(object) }
+    }
+
+    fn put(&mut self, object: Object<K, T>) -> Option<Delta<K, T>> {
+        let Object { key, revision, content } = object;
+        let old = self.entries.remove(&key);
+        if content.as_ref().is_ok_and(self.ignored) {
+            return Some(Delta { before: old?.into_before(), key, last_words: None });
+        }
+        let same_object = old.as_ref().filter(|old| old.revision.uid == revision.uid && !old.gone);
+        let (content, fault) = match content {
+            Ok(content) => (Some(content), None),
+            Err(fault) => (same_object.and_then(|old| old.content.clone()), Some(fault)),
+        };
+        let unchanged = same_object.is_some_and(|old| old.content == content && old.fault == fault);
+        let entry = Entry {
+            revision,
+            content,
+            fault,
+            gone: false,
+            heard_during_list: self.list,
+            seen_in_list: old.as_ref().map_or(0, |old| old.seen_in_list),
+        };
+        self.entries.insert(key.clone(), entry);
+        (!unchanged).then(|| Delta {
+            key,
+            before: old.and_then(Entry::into_before),
+            last_words: None,
+        })
+    }
+}
+
+impl<T> Entry<T> {
+    fn into_before(self) -> Option<(Uid, T)> {
+        Some((self.revision.uid, self.content?))
+    }
+}
+
+impl<K, T> Delta<K, T> {
+    pub(crate) fn old(&self) -> Option<&T> {
+        self.before.as_ref().map(|(_, content)| content)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(uid: &str, version: u64, content: u8) -> Object<&'static str, u8> {
+        let revision = Revision { uid: uid.into(), version: Version(version) };
+        Object { key: "a", revision, content: Ok(content) }
+    }
+
+    fn synced(objects: Vec<Object<&'static str, u8>>, version: u64) -> Mirror<&'static str, u8> {
+        let mut mirror = Mirror::default();
+        relist(&mut mirror, objects, version);
+        mirror
+    }
+
+    fn relist(
+        mirror: &mut Mirror<&'static str, u8>,
+        objects: Vec<Object<&'static str, u8>>,
+        version: u64,
+    ) {
+        mirror.watch(Watch::ListStarted);
+        for object in objects {
+            mirror.watch(Watch::Listed(object));
+        }
+        mirror.watch(Watch::ListEnded(Version(version)));
+    }
+
+    #[test]
+    fn a_late_watch_event_does_not_undo_a_write() {
+        let mut mirror = synced(vec![object("u", 1, 1)], 1);
+        mirror.replied(object("u", 5, 5));
+        mirror.watch(Watch::Applied(object("u", 3, 3)));
+        assert_eq!(mirror.get(&"a"), Some(&5));
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_back_a_deleted_object() {
+        let mut mirror = synced(vec![object("u", 1, 1)], 1);
+        mirror.watch(Watch::Deleted(object("u", 6, 5)));
+        mirror.replied(object("u", 5, 5));
+        assert_eq!(mirror.get(&"a"), None);
+    }
+
+    #[test]
+    fn late_watch_events_neither_revive_an_object_nor_delete_its_successor() {
+        let mut mirror = synced(vec![object("old", 1, 1)], 1);
+        mirror.vanished(&"a", &"old".into());
+        mirror.watch(Watch::Applied(object("old", 2, 2)));
+        assert_eq!(mirror.get(&"a"), None);
+        mirror.replied(object("new", 9, 9));
+        mirror.watch(Watch::Deleted(object("old", 3, 2)));
+        assert_eq!(mirror.get(&"a"), Some(&9));
+    }
+
+    #[test]
+    fn a_relist_finds_a_missed_deletion() {
+        let mut mirror = synced(vec![object("u", 1, 1)], 1);
+        relist(&mut mirror, vec![], 7);
+        assert_eq!(mirror.get(&"a"), None);
+    }
+
+    #[test]
+    fn a_relist_keeps_an_object_made_after_its_snapshot() {
+        let mut mirror = synced(vec![], 1);
+        mirror.watch(Watch::ListStarted);
+        mirror.replied(object("u", 9, 9));
+        mirror.watch(Watch::ListEnded(Version(7)));
+        assert_eq!(mirror.get(&"a"), Some(&9));
+    }
+
+    #[test]
+    fn a_relist_follows_a_restored_store_back_in_time() {
+        let mut mirror = synced(vec![object("u", 100, 2)], 100);
+        relist(&mut mirror, vec![object("u", 4, 1)], 4);
+        assert_eq!(mirror.get(&"a"), Some(&1));
+        mirror.replied(object("u", 5, 3));
+        assert_eq!(mirror.get(&"a"), Some(&3));
+    }
+
+    #[test]
+    fn an_object_that_stops_parsing_keeps_its_last_content() {
+        let mut mirror = synced(vec![object("u", 1, 1)], 1);
+        let fault = Failure::new("odd");
+        mirror.watch(Watch::Applied(Object { content: Err(fault.clone()), ..object("u", 2, 0) }));
+        assert_eq!((mirror.get(&"a"), mirror.fault(&"a")), (Some(&1), Some(&fault)));
+    }
+
+    #[test]
+    fn a_list_that_was_under_way_does_not_restore_trust() {
+        let mut mirror = synced(vec![], 1);
+        mirror.watch(Watch::ListStarted);
+        assert!(mirror.distrust());
+        mirror.watch(Watch::ListEnded(Version(2)));
+        assert!(!mirror.is_synced());
+        relist(&mut mirror, vec![], 3);
+        assert!(mirror.is_synced());
+    }
+}

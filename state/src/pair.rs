@@ -1,0 +1,232 @@
+//! What Berth knows of one volume on one node, beyond what the API objects say.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::time::Retry;
+use crate::*;
+
+pub(crate) struct Pair {
+    pub volume: Arc<Volume>,
+    pub source: Option<Source>,
+    /// The provider's ID, or else the unique name. Pairs with one `disk` exclude each other.
+    pub disk: DiskId,
+    /// `None` for volumes that have no VolumeAttachment.
+    pub attachment: Option<AttachmentName>,
+    /// The VolumeAttachment that the beliefs below are about.
+    pub attachment_uid: Option<Uid>,
+    pub listing: Listing,
+    /// Found in `volumesAttached` without a VolumeAttachment, and not yet contradicted.
+    pub grandfathered: bool,
+
+    pub request: Option<Pending>,
+    pub request_retry: Retry,
+    pub request_failure: Option<Failure>,
+    /// A request failed, so the VolumeAttachment must be read before anything is built on it.
+    pub stale: bool,
+    /// A create was sent, and may have made a VolumeAttachment that is not yet seen.
+    pub creating: bool,
+
+    /// The machine that the disk is, or will be, attached to (rule 1).
+    pub binding: Option<Binding>,
+    /// A binding that is being stored, and where the disk stands with regard to it.
+    pub next_binding: Option<(MachineId, Presence)>,
+    pub presence: Presence,
+    pub operation: Option<Direction>,
+    pub setback: Option<Setback>,
+    /// Rule 5: until then, an operation whose end nobody saw may still take effect.
+    pub attach_may_land_until: Time,
+    pub detach_may_land_until: Time,
+    /// Rule 7: when the last operation ended.
+    pub changed_at: Time,
+
+    /// A verification disagreed; a fresh read will decide.
+    pub suspect: bool,
+    pub locate_after: Time,
+    /// Another disk sits at the device that the VolumeAttachment shows.
+    pub device_taken: bool,
+    pub former_device: Option<Device>,
+    pub repair_due: bool,
+    pub repairs: Vec<u64>,
+    pub restart_pods: BTreeSet<Uid>,
+
+    /// The Node whose `volumesInUse` speaks for this attachment.
+    pub witness: Option<Uid>,
+    /// When the VolumeAttachment was first seen with a deletion timestamp.
+    pub deleting_since: Option<Time>,
+    pub unwanted_since: Option<Time>,
+    pub timeout: Timeout,
+    /// Rule 2 was met, and kubelet has had no way to mount since.
+    pub unmounted: bool,
+
+    pub progress: Progress,
+}
+
+/// What a pair needs of its node's `volumesAttached`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Listing {
+    Show,
+    Hide,
+    Leave,
+}
+
+/// A request about the VolumeAttachment that is in flight.
+pub(crate) struct Pending {
+    /// What the cache held when it was sent.
+    pub about: Option<Revision>,
+    pub is_read: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Binding {
+    pub machine: MachineId,
+    pub node_id: NodeId,
+}
+
+/// Whether the disk is on the bound machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Absent,
+    /// Counts as attached (rule 1).
+    Unknown,
+    /// An inherited VolumeAttachment says so.
+    Reported(Device),
+    /// The cloud says so.
+    Present(Device),
+}
+
+impl Presence {
+    pub(crate) fn device(&self) -> Option<&Device> {
+        match self {
+            Self::Reported(device) | Self::Present(device) => Some(device),
+            Self::Absent | Self::Unknown => None,
+        }
+    }
+}
+
+/// The last cloud operation did not succeed.
+pub(crate) struct Setback {
+    pub direction: Direction,
+    pub cause: Wait,
+    pub retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Timeout {
+    NotDue,
+    /// Due, but too many nodes were forced of late.
+    CappedUntil(Time),
+    Granted,
+}
+
+/// How the pair's current piece of work is going, for events and metrics.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub work: Option<(Direction, Time)>,
+    pub wait: Option<(Wait, Time)>,
+    pub told: Told,
+    /// Whether this work has changed anything, and so is worth an event when it ends.
+    pub acted: bool,
+    pub forced: Option<Force>,
+    /// In `attacher` mode: since when no pod has wanted it.
+    pub abandoned_since: Option<Time>,
+}
+
+/// Keeps events from flooding: each kind is sent once, and again before it would expire.
+#[derive(Default)]
+pub(crate) struct Told(Vec<(&'static str, Time)>);
+
+impl Told {
+    const REMIND_AFTER: Duration = Duration::from_secs(30 * 60);
+
+    /// Whether to tell now, and when to ask again.
+    pub(crate) fn due(&mut self, kind: &'static str, now: Time) -> (bool, Time) {
+        self.0.retain(|(_, at)| now < *at + Self::REMIND_AFTER);
+        match self.0.iter().find(|(told, _)| *told == kind) {
+            Some((_, at)) => (false, *at + Self::REMIND_AFTER),
+            None => {
+                self.0.push((kind, now));
+                (true, now + Self::REMIND_AFTER)
+            }
+        }
+    }
+
+    pub(crate) fn forget(&mut self, kind: &'static str) {
+        self.0.retain(|(told, _)| *told != kind);
+    }
+
+    pub(crate) fn forget_all_but(&mut self, kind: &'static str) {
+        self.0.retain(|(told, _)| *told == kind);
+    }
+}
+
+impl Pair {
+    pub(crate) fn new(volume: Arc<Volume>, disk: DiskId, node: &NodeName) -> Self {
+        Self {
+            attachment: volume
+                .csi
+                .as_ref()
+                .map(|csi| AttachmentName::of(&csi.handle, &csi.driver, node)),
+            volume,
+            source: None,
+            disk,
+            attachment_uid: None,
+            listing: Listing::Leave,
+            grandfathered: false,
+            request: None,
+            request_retry: Retry::default(),
+            request_failure: None,
+            stale: false,
+            creating: false,
+            binding: None,
+            next_binding: None,
+            presence: Presence::Absent,
+            operation: None,
+            setback: None,
+            attach_may_land_until: Time::EPOCH,
+            detach_may_land_until: Time::EPOCH,
+            changed_at: Time::EPOCH,
+            suspect: false,
+            locate_after: Time::EPOCH,
+            device_taken: false,
+            former_device: None,
+            repair_due: false,
+            repairs: Vec::new(),
+            restart_pods: BTreeSet::new(),
+            witness: None,
+            deleting_since: None,
+            unwanted_since: None,
+            timeout: Timeout::NotDue,
+            unmounted: false,
+            progress: Progress::default(),
+        }
+    }
+
+    pub(crate) fn machine(&self) -> Option<&MachineId> {
+        self.binding.as_ref().map(|binding| &binding.machine)
+    }
+
+    pub(crate) fn pv(&self) -> Option<&PvName> {
+        self.source.as_ref()?.pv()
+    }
+
+    /// Whether the machine has, or may soon have, the disk.
+    pub(crate) fn may_hold(&self) -> bool {
+        self.presence != Presence::Absent || self.operation.is_some()
+    }
+
+    pub(crate) fn settled_at(&self) -> Time {
+        self.attach_may_land_until.max(self.detach_may_land_until)
+    }
+
+    /// Rule 7: only a read that starts from then on may contradict what is believed.
+    pub(crate) fn reads_count_from(&self, pacing: Pacing) -> Time {
+        self.changed_at.max(self.settled_at()) + pacing.read_lag
+    }
+
+    /// The name that people know it by.
+    pub(crate) fn title(&self) -> String {
+        self.pv().map_or_else(|| self.volume.name.to_string(), PvName::to_string)
+    }
+}

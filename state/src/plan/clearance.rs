@@ -1,0 +1,132 @@
+//! Rule 2 and failover: when a disk may be taken from its machine.
+
+use super::View;
+use crate::pair::{Presence, Timeout};
+use crate::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Clearance {
+    Unmounted,
+    /// The disk is not on the machine.
+    NotThere,
+    /// No VolumeAttachment put it there, and Kubernetes does not use it there.
+    Dangling,
+    Forced(Force),
+}
+
+impl View<'_> {
+    /// Whether the disk may leave, once the volume is withdrawn.
+    pub(crate) fn clearance(&self) -> Result<Clearance, Wait> {
+        let pair = self.pair;
+        if self.serving_cloud().is_some() && pair.presence == Presence::Absent {
+            return Ok(Clearance::NotThere);
+        }
+        let forced_by_hand =
+            |pv: &PersistentVolume| pv.force_detach_from.as_ref() == Some(&self.key.node);
+        if self.pvs().any(forced_by_hand) && (!self.pods_want() || self.former_machine().is_some())
+        {
+            return Ok(Clearance::Forced(Force::Annotation));
+        }
+        if pair.unmounted {
+            return Ok(Clearance::Unmounted);
+        }
+        if let Some(machine) = self.former_machine() {
+            return self.clearance_from_other_machine(machine);
+        }
+        if !self.may_be_mounted() {
+            return Ok(Clearance::Unmounted);
+        }
+        if self.node.is_some_and(|node| node.out_of_service) {
+            return Ok(Clearance::Forced(Force::OutOfService));
+        }
+        let stopped = pair.machine().map_or(Err(Holder::NoProvider), |machine| {
+            self.world.power.stopped(machine, self.now())
+        });
+        match (stopped, pair.timeout) {
+            (Ok(()), _) => Ok(Clearance::Forced(Force::MachineStopped)),
+            (_, Timeout::Granted) => Ok(Clearance::Forced(Force::Timeout)),
+            (_, Timeout::CappedUntil(_)) => Err(Wait::ForcedLimit),
+            (Err(holder), Timeout::NotDue) => Err(Wait::StillMounted(holder)),
+        }
+    }
+
+    /// Rule 1: this node's status and taints say nothing about a machine that is not behind it.
+    pub(super) fn clearance_from_other_machine(
+        &self,
+        machine: &MachineId,
+    ) -> Result<Clearance, Wait> {
+        let host = self.node_on(machine);
+        if host.is_some_and(|(_, node)| node.paused) {
+            return Err(Wait::Paused);
+        }
+        let Err(holder) = self.world.power.stopped(machine, self.now()) else {
+            return Ok(Clearance::Forced(Force::MachineStopped));
+        };
+        let left_by_berth = || {
+            self.siblings()
+                .any(|other| other.pair.machine() == Some(machine) && other.is_left_attached())
+        };
+        let unused = host.is_some_and(|(name, node)| {
+            let there = PairKey { node: name.clone(), volume: self.key.volume.clone() };
+            !node.in_use.contains(&there.volume) && !self.world.actual.may_be_listed(&there)
+        });
+        if unused && (self.world.policy.recover_dangling || left_by_berth()) {
+            return Ok(Clearance::Dangling);
+        }
+        Err(Wait::OnFormerMachine(machine.clone(), holder))
+    }
+
+    /// In `attacher` mode: the disk was kept for a returning pod, and has no VolumeAttachment.
+    pub(crate) fn is_left_attached(&self) -> bool {
+        self.mode() == Mode::Attacher && self.attachment.is_none() && self.pair.may_hold()
+    }
+
+    pub(crate) fn may_be_mounted(&self) -> bool {
+        let statement =
+            match (self.node, self.record.and_then(|record| record.last_in_use.as_ref())) {
+                (Some(node), _) => {
+                    self.world.actual.nodes.uid(&self.key.node).map(|uid| (uid, &node.in_use))
+                }
+                (None, last) => last.map(|(uid, in_use)| (uid, in_use)),
+            };
+        statement.is_none_or(|(speaker, in_use)| {
+            // Without a provider there is no machine to tell apart from the node's name.
+            let speaks_for_it =
+                self.cloud().is_none() || self.pair.witness.as_ref() == Some(speaker);
+            !speaks_for_it || in_use.contains(&self.key.volume)
+        })
+    }
+
+    /// Clearance, judged on a state of the Node in which kubelet can start no new mount.
+    ///
+    /// The cached Node holds every finished write. So if it lacks the volume and no write is in
+    /// doubt, its `volumesInUse` is no older than the withdrawal.
+    pub(super) fn cleared_and_withdrawn(&self) -> Result<Clearance, Wait> {
+        let clearance = self.clearance()?;
+        let withdrawn = match self.mode() {
+            Mode::Controller => !self.world.actual.may_be_listed(self.key),
+            // The deletion timestamp stands for the withdrawal, so the read must come after it.
+            _ if clearance == Clearance::Unmounted && !self.pair.unmounted => {
+                self.node_read_since_deletion()
+            }
+            _ => true,
+        };
+        if withdrawn { Ok(clearance) } else { Err(self.node_status()) }
+    }
+
+    pub(crate) fn node_read_since_deletion(&self) -> bool {
+        let fresh_as_of = self.record.map(|record| record.fresh_as_of);
+        self.pair.deleting_since.zip(fresh_as_of).is_some_and(|(deleted, read)| read >= deleted)
+    }
+
+    /// When the stock timeout would let the disk go, if it applies.
+    pub(crate) fn timeout_due_at(&self) -> Option<Time> {
+        let policy = &self.world.policy;
+        let applies = policy.force_detach_on_timeout
+            && (self.cloud().is_none() || policy.force_detach_running)
+            && !self.node.is_some_and(|node| node.ready)
+            && self.former_machine().is_none()
+            && self.may_be_mounted();
+        Some(self.pair.unwanted_since.filter(|_| applies)? + UNMOUNT_TIMEOUT)
+    }
+}

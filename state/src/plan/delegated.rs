@@ -1,0 +1,92 @@
+//! Volumes that Berth does not attach itself. Another driver's attacher serves their
+//! VolumeAttachments; iSCSI and Fibre Channel have none, and only need `volumesAttached`.
+
+use super::{Next, Step, View};
+use crate::pair::Listing;
+use crate::*;
+
+pub(super) fn next(view: &View<'_>) -> Next {
+    let pair = view.pair;
+    if view.mode() != Mode::Controller {
+        let idle = view.attachment.is_none() && view.wants.is_empty() && pair.operation.is_none();
+        return Ok(if idle { Step::Forget } else { Step::Rest });
+    }
+    match view.attachment {
+        Some(attachment) if attachment.deleted.is_some() => {
+            Err(attacher_wait(&attachment.status.detach_error))
+        }
+        Some(attachment) if view.is_wanted() && !attachment.status.attached => {
+            Err(attacher_wait(&attachment.status.attach_error))
+        }
+        Some(_) if view.is_wanted() => listed(view),
+        Some(_) => {
+            view.possibly_wanted()?;
+            Ok(Step::Delete(view.cleared_and_withdrawn()?))
+        }
+        None if view.is_wanted() => {
+            may_start(view)?;
+            match (&pair.attachment, &pair.source) {
+                (Some(_), Some(source)) => Ok(Step::Create(source.clone(), None)),
+                _ => listed(view),
+            }
+        }
+        None => forget(view),
+    }
+}
+
+pub(super) fn listing(view: &View<'_>) -> Listing {
+    if !view.is_wanted() {
+        return unwanted_listing(view);
+    }
+    if view.pair.attachment.is_none() {
+        return if may_start(view).is_ok() { Listing::Show } else { Listing::Leave };
+    }
+    let attached = view.attachment.is_some_and(|attachment| attachment.status.attached);
+    if view.pair.unmounted || view.former_machine().is_some() {
+        Listing::Hide
+    } else if attached && !view.is_deleting() {
+        Listing::Show
+    } else if attached || view.pair.grandfathered {
+        Listing::Leave
+    } else {
+        Listing::Hide
+    }
+}
+
+/// The entry stays while the volume is mounted: a kubelet that restarts without it forgets to
+/// report the mount.
+pub(super) fn unwanted_listing(view: &View<'_>) -> Listing {
+    let released = view.possibly_wanted().is_ok() && view.clearance().is_ok();
+    if released { Listing::Hide } else { Listing::Leave }
+}
+
+/// For a pair with no VolumeAttachment: lets go of its entry in `volumesAttached`, if any.
+pub(super) fn forget(view: &View<'_>) -> Next {
+    if view.claims_disk() || view.world.actual.may_be_listed(view.key) {
+        view.possibly_wanted()?;
+        view.cleared_and_withdrawn()?;
+    }
+    let claims_nothing = !view.claims_disk() && !view.wants.is_empty();
+    Ok(if claims_nothing { Step::Rest } else { Step::Forget })
+}
+
+pub(super) fn listed(view: &View<'_>) -> Next {
+    match view.node {
+        None => Err(Wait::NodeMissing),
+        Some(_) if view.is_listed() => Ok(Step::Rest),
+        Some(_) => Err(view.node_status()),
+    }
+}
+
+fn may_start(view: &View<'_>) -> Result<(), Wait> {
+    view.node.ok_or(Wait::NodeMissing)?;
+    let already_there =
+        view.pair.grandfathered || (view.pair.attachment.is_none() && view.claims_disk());
+    if already_there { Ok(()) } else { view.exclusive(View::claims_disk) }
+}
+
+fn attacher_wait(error: &Option<StatusError>) -> Wait {
+    error.as_ref().map_or(Wait::ExternalAttacher, |error| {
+        Wait::ExternalAttacherFailed(Failure::new(&error.message))
+    })
+}

@@ -1,0 +1,200 @@
+//! One pair with the objects around it, and the questions that every rule asks of them.
+
+use crate::actual::NodeRecord;
+use crate::desired::Want;
+use crate::pair::{Binding, Listing, Pair};
+use crate::world::World;
+use crate::*;
+
+pub(crate) struct View<'a> {
+    pub world: &'a World,
+    pub key: &'a PairKey,
+    pub pair: &'a Pair,
+    pub attachment: Option<&'a Attachment>,
+    pub node: Option<&'a Node>,
+    pub record: Option<&'a NodeRecord>,
+    pub wants: &'a [Want],
+}
+
+impl<'a> View<'a> {
+    pub(crate) fn new(world: &'a World, key: &'a PairKey) -> Option<Self> {
+        let pair = world.actual.pair(key)?;
+        Some(Self {
+            world,
+            key,
+            pair,
+            attachment: world.actual.attachment_of(pair),
+            node: world.actual.nodes.get(&key.node),
+            record: world.actual.records.get(&key.node),
+            wants: world.desired.wants(key),
+        })
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.world.now
+    }
+
+    pub(crate) fn mode(&self) -> Mode {
+        self.world.policy.mode
+    }
+
+    pub(crate) fn cloud(&self) -> Option<&'a dyn Dialect> {
+        self.world.cloud_of(&self.pair.volume).map(AsRef::as_ref)
+    }
+
+    /// The cloud, if Berth itself attaches this volume.
+    pub(crate) fn serving_cloud(&self) -> Option<&'a dyn Dialect> {
+        let driver = self.pair.volume.driver()?;
+        self.cloud().filter(|_| self.world.serves(driver))
+    }
+
+    /// Whether the cloud's word is held against this pair. `monitor` judges only finished work.
+    pub(crate) fn is_verified(&self) -> bool {
+        let parses = |(csi, cloud): (&Csi, &dyn Dialect)| {
+            self.world.verifies(&csi.driver) && cloud.disk(&csi.handle).is_ok()
+        };
+        let finished = self.attachment.is_some_and(|attachment| attachment.status.attached)
+            && !self.is_deleting();
+        self.pair.volume.csi.as_ref().zip(self.cloud()).is_some_and(parses)
+            && (finished || self.mode() != Mode::Monitor)
+    }
+
+    pub(crate) fn pods_want(&self) -> bool {
+        !self.wants.is_empty() && self.world.desired.attach_required(&self.pair.volume)
+    }
+
+    /// Whether the mode's source of desire asks for this attachment.
+    pub(crate) fn is_wanted(&self) -> bool {
+        match self.mode() {
+            Mode::Controller => self.pods_want(),
+            Mode::Attacher | Mode::Monitor => self.attachment.is_some() && !self.is_deleting(),
+        }
+    }
+
+    /// Rule 6: a pod on the node has a volume that does not resolve, and it might be this one.
+    pub(crate) fn possibly_wanted(&self) -> Result<(), Wait> {
+        match self.world.desired.might_want(&self.key.node, self.pair.pv(), self.is_in_use()) {
+            Some(cause) => Err(Wait::PossiblyWanted(cause.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// In `attacher` mode: no pod wants it, but the stock controller is waiting for an unmount.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.mode() == Mode::Attacher
+            && self.serving_cloud().is_some()
+            && self.is_wanted()
+            && self.wants.is_empty()
+            && self.former_machine().is_none()
+            && self.possibly_wanted().is_ok()
+    }
+
+    pub(crate) fn is_deleting(&self) -> bool {
+        self.attachment.is_some_and(|attachment| attachment.deleted.is_some())
+    }
+
+    pub(crate) fn is_listed(&self) -> bool {
+        self.node.is_some_and(|node| node.attached.contains_key(&self.key.volume))
+    }
+
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.node.is_none_or(|node| node.in_use.contains(&self.key.volume))
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.node.is_some_and(|node| node.paused) || self.pvs().any(|pv| pv.paused)
+    }
+
+    pub(crate) fn pvs(&self) -> impl Iterator<Item = &'a PersistentVolume> + use<'a> {
+        self.world.desired.pvs_of(&self.pair.disk)
+    }
+
+    /// Whether several nodes may have the disk. Every PersistentVolume for it must agree.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.pair.volume.multi_attach
+            && self.pvs().filter_map(PersistentVolume::volume).all(|volume| volume.multi_attach)
+    }
+
+    /// The wait for the node's status, with the cause if its writes fail.
+    pub(crate) fn node_status(&self) -> Wait {
+        self.record
+            .and_then(|record| record.failure.clone())
+            .map_or(Wait::NodeStatus, Wait::ApiFailure)
+    }
+
+    /// The machine that is behind the node now.
+    pub(crate) fn target(&self) -> Result<&'a Binding, Wait> {
+        let driver = self.pair.volume.driver().ok_or(Wait::NodeMissing)?;
+        self.node.ok_or(Wait::NodeMissing)?;
+        match self.record.and_then(|record| record.machines.get(driver)) {
+            Some(Ok(binding)) => Ok(binding),
+            Some(Err(unserved)) => Err(Wait::Unserved(unserved.clone())),
+            None => Err(Wait::CsiNodeMissing(driver.clone())),
+        }
+    }
+
+    /// The bound machine, if another one is known to be behind the node.
+    pub(crate) fn former_machine(&self) -> Option<&'a MachineId> {
+        let target = self.target().ok()?;
+        self.pair.machine().filter(|machine| **machine != target.machine)
+    }
+
+    /// The node of this cluster that runs on a machine.
+    pub(crate) fn node_on(&self, machine: &MachineId) -> Option<(&'a NodeName, &'a Node)> {
+        let actual = &self.world.actual;
+        actual.nodes_by_machine.get(machine).find_map(|name| Some((name, actual.nodes.get(name)?)))
+    }
+
+    /// The other pairs of this disk.
+    pub(crate) fn siblings(&self) -> impl Iterator<Item = View<'a>> + use<'a> {
+        self.others(self.world.actual.pairs_of_disk(&self.pair.disk))
+    }
+
+    /// The other pairs of this node.
+    pub(crate) fn neighbours(&self) -> impl Iterator<Item = View<'a>> + use<'a> {
+        self.others(self.world.actual.pairs_on_node(&self.key.node))
+    }
+
+    fn others<I: Iterator<Item = (&'a PairKey, &'a Pair)>>(
+        &self,
+        pairs: I,
+    ) -> impl Iterator<Item = View<'a>> + use<'a, I> {
+        let (world, own) = (self.world, self.key);
+        pairs.filter(move |(key, _)| *key != own).filter_map(move |(key, _)| View::new(world, key))
+    }
+
+    /// Whether this pair has, or has a claim on, its disk.
+    pub(crate) fn claims_disk(&self) -> bool {
+        let recorded = self.attachment.is_some() || self.pair.creating;
+        let listed =
+            self.pair.listing == Listing::Show || self.world.actual.may_be_listed(self.key);
+        if self.serving_cloud().is_some() {
+            self.pair.may_hold() || (recorded && !self.is_deleting())
+        } else if self.pair.attachment.is_some() {
+            recorded || listed || self.pair.grandfathered
+        } else {
+            listed || self.pair.may_hold()
+        }
+    }
+
+    /// Rule 1: no sibling for which `blocks` is true may stand in the way of a new attach.
+    pub(crate) fn exclusive(&self, blocks: impl Fn(&View<'a>) -> bool) -> Result<(), Wait> {
+        let shareable = |other: &View<'_>| other.key.node != self.key.node && self.is_shared();
+        match self.siblings().find(|other| blocks(other) && !shareable(other)) {
+            Some(other) => Err(Wait::HeldByNode(other.key.node.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// The record that the VolumeAttachment should carry.
+    pub(crate) fn record_for(&self, binding: &Binding) -> Option<Record> {
+        Some(Record {
+            handle: self.pair.volume.csi.as_ref()?.handle.clone(),
+            machine: binding.machine.clone(),
+            node_id: binding.node_id.clone(),
+            repairs: self.pair.repairs.clone(),
+            repair_held: self.pair.repair_due,
+            restart_pods: self.pair.restart_pods.clone(),
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! What the operator chose.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Pods decide. Berth writes node status, VolumeAttachments and the cloud.
+    #[default]
+    Controller,
+    /// VolumeAttachments decide. Berth writes their status and finalizers, and the cloud.
+    Attacher,
+    /// Berth verifies and reports.
+    Monitor,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Controller => "controller",
+            Self::Attacher => "attacher",
+            Self::Monitor => "monitor",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub mode: Mode,
+    /// The time between two verifications. `None` turns them off.
+    pub sync_period: Option<Duration>,
+    pub force_detach_on_timeout: bool,
+    /// Apply the timeout also to volumes whose cloud could say that the machine still runs.
+    pub force_detach_running: bool,
+    pub fence_nodes: bool,
+    pub recover_dangling: bool,
+    /// How many nodes fences, and detaches on a timeout, may each reach in [`FORCED_NODES_WINDOW`].
+    pub max_forced_nodes: usize,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Controller,
+            sync_period: Some(Duration::from_secs(30)),
+            force_detach_on_timeout: true,
+            force_detach_running: false,
+            fence_nodes: false,
+            recover_dangling: false,
+            max_forced_nodes: 10,
+        }
+    }
+}
+
+/// The stock controller's wait for an unmount on a node that is not Ready.
+pub const UNMOUNT_TIMEOUT: Duration = Duration::from_secs(6 * 60);
+pub const FORCED_NODES_WINDOW: Duration = Duration::from_secs(10 * 60);
+/// A volume that is lost more often than this is being removed on purpose.
+pub const MAX_REPAIRS: usize = 3;
+pub const REPAIR_WINDOW: Duration = Duration::from_secs(60 * 60);
+/// How long a Node made again must be Ready before its `volumesInUse` speaks for older mounts.
+pub const NEW_NODE_PROBATION: Duration = Duration::from_secs(60);

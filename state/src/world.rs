@@ -1,0 +1,66 @@
+//! Everything that a plan is derived from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::actual::Actual;
+use crate::desired::Desired;
+use crate::power::PowerBook;
+use crate::*;
+
+pub(crate) struct World {
+    pub policy: Policy,
+    pub clouds: BTreeMap<DriverName, Arc<dyn Dialect>>,
+    /// Drivers whose stock attacher lease this process holds (rule 9).
+    pub leased: BTreeSet<DriverName>,
+    pub desired: Desired,
+    pub actual: Actual,
+    pub power: PowerBook,
+    pub now: Time,
+}
+
+impl World {
+    pub(crate) fn is_synced(&self) -> bool {
+        self.desired.is_synced() && self.actual.is_synced()
+    }
+
+    pub(crate) fn cloud_of(&self, volume: &Volume) -> Option<&Arc<dyn Dialect>> {
+        self.clouds.get(volume.driver()?)
+    }
+
+    /// Whether this process does the attacher's work for a driver.
+    pub(crate) fn serves(&self, driver: &DriverName) -> bool {
+        self.policy.mode != Mode::Monitor
+            && self.leased.contains(driver)
+            && self.clouds.contains_key(driver)
+    }
+
+    pub(crate) fn verifies(&self, driver: &DriverName) -> bool {
+        self.serves(driver)
+            || (self.policy.mode == Mode::Monitor && self.clouds.contains_key(driver))
+    }
+
+    /// Rule 8: the machines that a Node or a VolumeAttachment names.
+    pub(crate) fn machines(&self, driver: &DriverName) -> Vec<MachineId> {
+        let actual = &self.actual;
+        let of_nodes =
+            actual.records.values().filter_map(|record| record.machines.get(driver)?.as_ref().ok());
+        let of_driver = |machine: &&MachineId| {
+            actual.pairs_on_machine(machine).any(|(_, pair)| pair.volume.driver() == Some(driver))
+        };
+        let machines = of_nodes
+            .map(|binding| &binding.machine)
+            .chain(actual.bound_machines().filter(of_driver));
+        machines.cloned().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// What tells one disk from another: two spellings of a handle give one ID.
+    pub(crate) fn disk_of(&self, volume: &Volume) -> DiskId {
+        let parsed = volume
+            .csi
+            .as_ref()
+            .zip(self.cloud_of(volume))
+            .and_then(|(csi, cloud)| cloud.disk(&csi.handle).ok());
+        parsed.unwrap_or_else(|| DiskId::new(volume.name.as_str()))
+    }
+}
