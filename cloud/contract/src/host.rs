@@ -1,0 +1,54 @@
+//! The program around a provider, as a test plays it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use berth_provider::{BudgetSettings, CallResult, Host};
+
+/// Holds the lease until told otherwise.
+pub struct TestHost {
+    settings: BudgetSettings,
+    has_lease: AtomicBool,
+    calls: Mutex<Vec<(&'static str, CallResult)>>,
+}
+
+impl TestHost {
+    pub fn new() -> Arc<Self> {
+        Self::with_settings(BudgetSettings::default())
+    }
+
+    pub fn with_settings(settings: BudgetSettings) -> Arc<Self> {
+        Arc::new(Self {
+            settings,
+            has_lease: AtomicBool::new(true),
+            calls: Mutex::default(),
+        })
+    }
+
+    pub fn set_lease(&self, held: bool) {
+        self.has_lease.store(held, Ordering::SeqCst);
+    }
+
+    /// The calls that the provider has accounted for.
+    pub fn recorded_calls(&self) -> Vec<(&'static str, CallResult)> {
+        self.calls().clone()
+    }
+
+    fn calls(&self) -> MutexGuard<'_, Vec<(&'static str, CallResult)>> {
+        self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Host for TestHost {
+    fn budget_settings(&self) -> BudgetSettings {
+        self.settings
+    }
+
+    fn may_change_cloud(&self) -> bool {
+        self.has_lease.load(Ordering::SeqCst)
+    }
+
+    fn record_call(&self, call: &'static str, result: CallResult) {
+        self.calls().push((call, result));
+    }
+}
