@@ -79,11 +79,8 @@ impl Fixture {
             shared: false,
             former_device: None,
         };
-        let to_detach = |disk| Detach {
-            disk: self.disk_id(disk),
-            force: false,
-            only_if_stopped: false,
-        };
+        let to_detach =
+            |disk| Detach { disk: self.disk_id(disk), force: false, only_if_stopped: false };
         Batch {
             machine: self.machine_id(machine),
             attach: attach.iter().map(to_attach).collect(),
@@ -152,9 +149,7 @@ impl Fixture {
     /// One reading per machine, in the order of `machines`.
     pub async fn verify_all(&self, machines: &[Machine]) -> Vec<Reading<Vec<Slot>>> {
         let ids = self.machine_ids(machines);
-        let verified = self
-            .provider
-            .verify_volumes_are_attached(&ids, Urgency::Background);
+        let verified = self.provider.verify_volumes_are_attached(&ids, Urgency::Background);
         in_order(&ids, within_bound(verified).await)
     }
 

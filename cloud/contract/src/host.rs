@@ -18,11 +18,7 @@ impl TestHost {
     }
 
     pub fn with_settings(settings: BudgetSettings) -> Arc<Self> {
-        Arc::new(Self {
-            settings,
-            has_lease: AtomicBool::new(true),
-            calls: Mutex::default(),
-        })
+        Arc::new(Self { settings, has_lease: AtomicBool::new(true), calls: Mutex::default() })
     }
 
     pub fn set_lease(&self, held: bool) {

@@ -19,11 +19,7 @@ impl Bucket {
     }
 
     fn new(capacity: u32, interval: Duration) -> Self {
-        Self {
-            capacity,
-            interval,
-            full_at: Instant::now(),
-        }
+        Self { capacity, interval, full_at: Instant::now() }
     }
 
     pub(crate) fn is_full(&self) -> bool {

@@ -73,11 +73,7 @@ impl FaultRule {
     }
 
     fn covers(&self, kind: CallKind) -> bool {
-        if self.kinds.is_empty() {
-            kind != CallKind::Token
-        } else {
-            self.kinds.contains(&kind)
-        }
+        if self.kinds.is_empty() { kind != CallKind::Token } else { self.kinds.contains(&kind) }
     }
 
     fn draw(&mut self, kind: CallKind) -> Option<Fault> {

@@ -45,10 +45,7 @@ impl<T> Schedule<T> {
 
     pub(crate) fn add(&mut self, operation: T) -> Ticket {
         self.issued += 1;
-        let ticket = Ticket {
-            due: Instant::now() + self.operation_time,
-            serial: self.issued,
-        };
+        let ticket = Ticket { due: Instant::now() + self.operation_time, serial: self.issued };
         self.waiting.insert(ticket, operation);
         ticket
     }

@@ -56,10 +56,7 @@ impl Server {
     pub(crate) async fn start<A: Api>(api: Arc<A>) -> io::Result<Self> {
         let listener = Loopback::bind()?;
         let address = listener.local_addr()?;
-        let gateway = Arc::new(Gateway {
-            api,
-            room_for_delays: Semaphore::new(MAX_DELAYED),
-        });
+        let gateway = Arc::new(Gateway { api, room_for_delays: Semaphore::new(MAX_DELAYED) });
         let service = Router::new()
             .fallback(handle::<A>)
             .with_state(gateway)

@@ -80,10 +80,7 @@ pub async fn nothing_is_concluded_when_machine_and_disk_are_missing(f: Fixture) 
     f.cloud.delete_machine(&node);
     f.cloud.delete_disk(&disk);
     let outcome = f.detach(&node, &disk).await;
-    assert!(
-        matches!(outcome, Outcome::MachineGone | Outcome::VolumeGone),
-        "{outcome:?}"
-    );
+    assert!(matches!(outcome, Outcome::MachineGone | Outcome::VolumeGone), "{outcome:?}");
 }
 
 pub async fn only_if_stopped_spares_a_machine_that_may_still_write(f: Fixture) {

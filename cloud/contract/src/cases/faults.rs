@@ -6,9 +6,7 @@ use berth_state::{Outcome, Reading};
 use super::{machine, while_held};
 use crate::{Fixture, eventually};
 
-const THROTTLE: Fault = Fault::Throttle {
-    retry_after: Some(Duration::from_secs(1)),
-};
+const THROTTLE: Fault = Fault::Throttle { retry_after: Some(Duration::from_secs(1)) };
 
 pub async fn a_forbidden_call_proves_nothing(f: Fixture) {
     proves_nothing(&f, Fault::Forbidden).await;
@@ -36,10 +34,7 @@ async fn proves_nothing(f: &Fixture, fault: Fault) {
 }
 
 pub async fn a_failed_change_is_not_reported_as_done(f: Fixture) {
-    for (index, fault) in [Fault::Forbidden, Fault::ServerError, THROTTLE]
-        .into_iter()
-        .enumerate()
-    {
+    for (index, fault) in [Fault::Forbidden, Fault::ServerError, THROTTLE].into_iter().enumerate() {
         let node = machine(&f, &format!("node-{index}"));
         let (attached, free) = (f.disk_on(&node), f.cloud.add_disk());
         f.cloud.clear_faults();
@@ -119,9 +114,7 @@ fn on_changes(fault: Fault) -> FaultRule {
 
 #[track_caller]
 fn assert_inconclusive(outcome: &Outcome) {
-    let inconclusive = matches!(
-        outcome,
-        Outcome::Refused(_) | Outcome::Unknown(_) | Outcome::Throttled { .. }
-    );
+    let inconclusive =
+        matches!(outcome, Outcome::Refused(_) | Outcome::Unknown(_) | Outcome::Throttled { .. });
     assert!(inconclusive, "{outcome:?}");
 }

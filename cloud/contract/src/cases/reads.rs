@@ -30,10 +30,7 @@ pub async fn verification_does_not_vouch_for_an_arriving_disk(f: Fixture) {
     let verify = async {
         let reading = f.verify(&node).await;
         let unsettled = |slots: &[Slot]| slots.iter().all(|slot| !slot.settled);
-        assert!(
-            matches!(&reading, Reading::Found(slots) if unsettled(slots)),
-            "{reading:?}"
-        );
+        assert!(matches!(&reading, Reading::Found(slots) if unsettled(slots)), "{reading:?}");
     };
     while_held(&f, f.attach(&node, &disk), verify).await;
 }

@@ -59,11 +59,9 @@ impl Service {
             Ok(Vec::new())
         };
         Ok(match charged {
-            Ok(headroom) => (
-                AppendHeaders(headroom),
-                serve(&mut tenant, request, changes),
-            )
-                .into_response(),
+            Ok(headroom) => {
+                (AppendHeaders(headroom), serve(&mut tenant, request, changes)).into_response()
+            }
             Err(wait) => {
                 let retry_after = [(RETRY_AFTER, whole_seconds(wait))];
                 (retry_after, Error::throttled(tenant.quirks)).into_response()
@@ -160,11 +158,7 @@ fn describe(tenant: &Tenant, request: &Request) -> Call {
         Route::Update(_, Ok(update)) => {
             let plan = update.plan(vm.map_or(&[], |vm| &vm.entries));
             let only_detaches = plan.attach.is_empty() && !plan.detach.is_empty();
-            call.kind = if only_detaches {
-                CallKind::Detach
-            } else {
-                CallKind::Attach
-            };
+            call.kind = if only_detaches { CallKind::Detach } else { CallKind::Attach };
             call.force = plan.detach.iter().any(|(_, how)| *how == Departure::Forced);
             let arriving = plan.attach.iter().map(|disk| &disk.id);
             let ids = arriving.chain(plan.detach.iter().map(|(id, _)| id));

@@ -41,10 +41,8 @@ impl Update {
             let message = "The request names no disk to attach or to detach.";
             return Err(Error::invalid_parameter("dataDisksToAttach", message));
         }
-        let attach = (delta.data_disks_to_attach.into_iter()).map(|disk| {
-            disk.options
-                .arrival(disk.disk_id, disk.lun, disk.disk_encryption_set)
-        });
+        let attach = (delta.data_disks_to_attach.into_iter())
+            .map(|disk| disk.options.arrival(disk.disk_id, disk.lun, disk.disk_encryption_set));
         let detach = (delta.data_disks_to_detach.into_iter())
             .map(|disk| (disk.disk_id, departure(disk.detach_option)));
         Ok(Self::Delta(Plan {
@@ -69,9 +67,7 @@ impl Update {
         let disks = match self {
             Self::Delta(plan) => return plan.clone(),
             Self::WholeList { disks: None, .. } => return Plan::default(),
-            Self::WholeList {
-                disks: Some(disks), ..
-            } => disks,
+            Self::WholeList { disks: Some(disks), .. } => disks,
         };
         let mut plan = Plan::default();
         let mut unmentioned: Vec<_> = entries.iter().collect();

@@ -21,11 +21,7 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub(super) fn new(tenant: &'a Tenant, vm: &'a Vm) -> Self {
         let entries = vm.entries.clone();
-        Self {
-            tenant,
-            vm,
-            entries,
-        }
+        Self { tenant, vm, entries }
     }
 
     pub(super) fn attach(&mut self, arrival: &Arrival, link: Link) -> Result<u8> {

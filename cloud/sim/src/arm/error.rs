@@ -23,13 +23,7 @@ pub(super) struct Error {
 
 impl Error {
     pub(super) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            status,
-            code,
-            message: message.into(),
-            target: None,
-            detail: None,
-        }
+        Self { status, code, message: message.into(), target: None, detail: None }
     }
 
     pub(super) fn bad_request(code: &'static str, message: impl Into<String>) -> Self {
@@ -37,10 +31,7 @@ impl Error {
     }
 
     pub(super) fn invalid_parameter(target: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            target: Some(target),
-            ..Self::bad_request("InvalidParameter", message)
-        }
+        Self { target: Some(target), ..Self::bad_request("InvalidParameter", message) }
     }
 
     pub(super) fn conflict(code: &'static str, message: impl Into<String>) -> Self {
@@ -78,11 +69,7 @@ impl Error {
         if !quirks.throttles_as_operation_not_allowed {
             return plain;
         }
-        Self {
-            code: "OperationNotAllowed",
-            detail: Some(plain.code),
-            ..plain
-        }
+        Self { code: "OperationNotAllowed", detail: Some(plain.code), ..plain }
     }
 
     /// The `error` member of a reply or of an operation.

@@ -107,9 +107,7 @@ impl Identity {
             return Denial::MALFORMED.into_response();
         };
         let seconds = self.lifetime.as_secs();
-        let expires_on = Timestamp::now()
-            .as_second()
-            .saturating_add_unsigned(seconds);
+        let expires_on = Timestamp::now().as_second().saturating_add_unsigned(seconds);
         Json(json!({
             "token_type": "Bearer",
             "expires_in": seconds.to_string(),
@@ -122,11 +120,8 @@ impl Identity {
 
     pub(super) fn issue(&mut self) -> String {
         let secret = format!("simulated-token-{:032x}", self.dice.u128(..));
-        let token = Token {
-            secret: secret.clone(),
-            issued: Instant::now(),
-            lifetime: self.lifetime,
-        };
+        let token =
+            Token { secret: secret.clone(), issued: Instant::now(), lifetime: self.lifetime };
         remember(&mut self.tokens, token);
         secret
     }

@@ -81,9 +81,7 @@ impl Tenant {
         }
         let data_disks = match vm.troubles.oddity {
             Some(Oddity::UnreadableDisks) => json!([{ "lun": "first", "managedDisk": 7 }]),
-            _ => (vm.entries.iter())
-                .map(|entry| self.data_disk(entry, shown))
-                .collect(),
+            _ => (vm.entries.iter()).map(|entry| self.data_disk(entry, shown)).collect(),
         };
         let mut json = json!({
             "osDisk": {
@@ -200,11 +198,7 @@ impl Tenant {
         let mut listings = self.listings(disk).peekable();
         let deallocated = listings.peek().is_some()
             && listings.all(|(vm, _)| vm.power == PowerState::Deallocated);
-        if deallocated && self.quirks.reserved_when_deallocated {
-            "Reserved"
-        } else {
-            "Attached"
-        }
+        if deallocated && self.quirks.reserved_when_deallocated { "Reserved" } else { "Attached" }
     }
 
     fn spell(&self, id: &str, shown: Shown) -> String {
@@ -240,14 +234,8 @@ fn disk_views(vm: &Vm) -> Value {
 
 fn provisioning_status(state: &str) -> Value {
     match state {
-        "Failed" => status(
-            "ProvisioningState/failed/InternalDiskManagementError",
-            "Error",
-        ),
-        _ => status(
-            &format!("ProvisioningState/{}", state.to_lowercase()),
-            "Info",
-        ),
+        "Failed" => status("ProvisioningState/failed/InternalDiskManagementError", "Error"),
+        _ => status(&format!("ProvisioningState/{}", state.to_lowercase()), "Info"),
     }
 }
 

@@ -71,11 +71,7 @@ impl Arm {
     pub async fn start(kind: VmKind) -> io::Result<Arc<Self>> {
         let service = Arc::new(Service::default());
         let server = Server::start(Arc::clone(&service)).await?;
-        Ok(Arc::new(Self {
-            service,
-            server,
-            kind,
-        }))
+        Ok(Arc::new(Self { service, server, kind }))
     }
 
     fn tenant(&self) -> MutexGuard<'_, Tenant> {
@@ -122,10 +118,7 @@ impl Cloud for Arm {
     }
 
     fn add_shared_disk(&self) -> Disk {
-        self.add_disk_with(DiskSpec {
-            max_shares: SHARES_OF_A_SHARED_DISK,
-            ..DiskSpec::default()
-        })
+        self.add_disk_with(DiskSpec { max_shares: SHARES_OF_A_SHARED_DISK, ..DiskSpec::default() })
     }
 
     fn boot_disk(&self, machine: &Machine) -> Disk {

@@ -37,11 +37,7 @@ impl Policy {
             Route::Poll(_) => ("GetOperation", Some((45, 15)), (15_000, 5000)),
             _ => return None,
         };
-        Some(Self {
-            name,
-            per_resource,
-            per_subscription,
-        })
+        Some(Self { name, per_resource, per_subscription })
     }
 }
 
@@ -60,14 +56,10 @@ impl Quotas {
         self.sweep();
         let subscription = resource.subscription();
         let (header, bucket) = match route {
-            Route::Update(..) => (
-                "x-ms-ratelimit-remaining-subscription-writes",
-                Bucket::per_second(200, 10),
-            ),
-            _ => (
-                "x-ms-ratelimit-remaining-subscription-reads",
-                Bucket::per_second(250, 25),
-            ),
+            Route::Update(..) => {
+                ("x-ms-ratelimit-remaining-subscription-writes", Bucket::per_second(200, 10))
+            }
+            _ => ("x-ms-ratelimit-remaining-subscription-reads", Bucket::per_second(250, 25)),
         };
         let left = self.take(header, subscription, bucket)?;
         let mut headroom = vec![(header, left.to_string())];

@@ -117,10 +117,9 @@ fn route(method: &str, path: &str, body: &[u8]) -> Route {
         (path.split_once("/providers/microsoft.compute/")).unwrap_or((path, ""));
     let [scope, resource] = [scope, resource].map(|part| part.split('/').collect::<Vec<_>>());
     match (method, &scope[..], &resource[..]) {
-        ("POST", ["", tenant, "oauth2", "v2.0", "token"], _) => Route::Login {
-            tenant: (*tenant).to_owned(),
-            form: parameters(body),
-        },
+        ("POST", ["", tenant, "oauth2", "v2.0", "token"], _) => {
+            Route::Login { tenant: (*tenant).to_owned(), form: parameters(body) }
+        }
         ("GET", ["", "metadata", "identity", "oauth2", "token"], _) => Route::ManagedIdentity,
         ("GET", ["", "subscriptions", _], ["virtualmachines"]) => {
             Route::List(Collection::SubscriptionVms)
@@ -166,9 +165,9 @@ fn route_in_group(method: &str, segments: &[&str], body: &[u8]) -> Route {
 
 fn with_location(update: Update) -> Result<Update> {
     match &update {
-        Update::WholeList { body, .. } if !body.contains_key("location") => Err(
-            Error::bad_request("LocationRequired", "The location property is required."),
-        ),
+        Update::WholeList { body, .. } if !body.contains_key("location") => {
+            Err(Error::bad_request("LocationRequired", "The location property is required."))
+        }
         _ => Ok(update),
     }
 }

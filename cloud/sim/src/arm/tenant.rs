@@ -54,10 +54,9 @@ impl Tenant {
                 format!("{group}/virtualMachineScaleSets/{scale_set}/virtualMachines/{serial}"),
                 format!("{scale_set}{}", six_base36_digits(serial)).to_lowercase(),
             ),
-            VmKind::Flexible => (
-                format!("{group}/virtualMachines/{scale_set}_{serial:08x}"),
-                name.to_lowercase(),
-            ),
+            VmKind::Flexible => {
+                (format!("{group}/virtualMachines/{scale_set}_{serial:08x}"), name.to_lowercase())
+            }
         };
         let machine = Machine {
             node_id: node_name.clone(),
@@ -135,8 +134,7 @@ impl Tenant {
         let handle = format!("{group}/disks/pvc-{name}");
         let key = Key::new(&handle);
         self.add_containers(&key);
-        self.disks
-            .insert(key, ManagedDisk::new(handle.clone(), spec));
+        self.disks.insert(key, ManagedDisk::new(handle.clone(), spec));
         Disk { handle }
     }
 

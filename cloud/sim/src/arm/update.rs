@@ -128,11 +128,7 @@ impl Tenant {
         let quirks = self.quirks;
         let mut draft = Draft::new(self, vm);
         let mut errors = Vec::new();
-        errors.extend(
-            plan.restate
-                .iter()
-                .filter_map(|disk| draft.restate(disk).err()),
-        );
+        errors.extend(plan.restate.iter().filter_map(|disk| draft.restate(disk).err()));
         errors.extend((plan.detach.iter()).filter_map(|(id, how)| draft.detach(id, *how).err()));
         if !quirks.leftover_breaks_updates {
             draft.retry_leftovers_but(&plan.attach);
@@ -187,17 +183,9 @@ impl Tenant {
 
 /// Moves an error into the operation if it is to come `late`.
 fn defer(error: Error, late: bool, entries: Vec<Entry>) -> Result<(Vec<Entry>, Result<()>)> {
-    if late {
-        Ok((entries, Err(error)))
-    } else {
-        Err(error)
-    }
+    if late { Ok((entries, Err(error))) } else { Err(error) }
 }
 
 fn plain_arrival(disk: &Disk, lun: Option<i64>) -> Arrival {
-    Arrival {
-        id: disk.handle.clone(),
-        lun,
-        settings: DiskSettings::default(),
-    }
+    Arrival { id: disk.handle.clone(), lun, settings: DiskSettings::default() }
 }

@@ -126,9 +126,8 @@ impl Service {
 
     fn charge(&self, action: &str, category: Category) -> Result<()> {
         let mut buckets = lock(&self.buckets);
-        let bucket = buckets
-            .entry((action.to_owned(), category))
-            .or_insert_with(|| category.bucket());
+        let bucket =
+            buckets.entry((action.to_owned(), category)).or_insert_with(|| category.bucket());
         if self.controls.quotas_enforced() && bucket.take().is_err() {
             return Err(Refusal::Throttled.into());
         }

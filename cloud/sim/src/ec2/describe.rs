@@ -121,16 +121,10 @@ impl Region {
             return Err(Error::invalid_value(message));
         }
         let named = query.named("instance-id");
-        self.page(
-            &self.instances,
-            named,
-            query,
-            MAX_INSTANCES,
-            |_, instance| {
-                let status = instance.status.as_of(then);
-                InstanceView { instance, status }
-            },
-        )
+        self.page(&self.instances, named, query, MAX_INSTANCES, |_, instance| {
+            let status = instance.status.as_of(then);
+            InstanceView { instance, status }
+        })
     }
 
     pub(super) fn describe_volumes(
@@ -145,12 +139,10 @@ impl Region {
                 .collect()
         });
         let named = query.named("volume-id").or(on_instances.as_ref());
-        self.page(&self.volumes, named, query, MAX_VOLUMES, |id, volume| {
-            VolumeView {
-                id,
-                volume,
-                attachments: self.attachments(id, then),
-            }
+        self.page(&self.volumes, named, query, MAX_VOLUMES, |id, volume| VolumeView {
+            id,
+            volume,
+            attachments: self.attachments(id, then),
         })
     }
 
@@ -218,8 +210,6 @@ fn check<R, V: View>(all: &BTreeMap<String, R>, query: &Query) -> Result<()> {
 fn passes_filters(view: &impl View, query: &Query) -> bool {
     query.filters.iter().all(|filter| {
         let values = view.values(&filter.name);
-        values
-            .into_iter()
-            .any(|value| filter.values.contains(value))
+        values.into_iter().any(|value| filter.values.contains(value))
     })
 }

@@ -15,11 +15,7 @@ pub(super) struct Error {
 impl Error {
     fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self {
-            status,
-            code,
-            message,
-        }
+        Self { status, code, message }
     }
 
     pub(super) fn client(code: &'static str, message: impl Into<String>) -> Self {

@@ -233,8 +233,7 @@ impl Cloud for Ec2 {
     }
 
     fn detach_by_hand(&self, machine: &Machine, disk: &Disk) {
-        self.region()
-            .release(&machine.node_id, &disk.handle, Instant::now());
+        self.region().release(&machine.node_id, &disk.handle, Instant::now());
     }
 
     fn devices(&self) -> Vec<String> {

@@ -70,10 +70,7 @@ impl InstanceState {
     }
 
     pub(super) fn is_stopped(self) -> bool {
-        matches!(
-            self,
-            Self::Stopped | Self::Hibernated | Self::HibernatedByGuest
-        )
+        matches!(self, Self::Stopped | Self::Hibernated | Self::HibernatedByGuest)
     }
 }
 
@@ -107,9 +104,7 @@ impl Instance {
 
     pub(super) fn uses_device(&self, device: &str) -> bool {
         let attached = self.status.attachments.iter().map(|held| &held.device);
-        attached
-            .chain(&self.hidden)
-            .any(|used| same_device(used, device))
+        attached.chain(&self.hidden).any(|used| same_device(used, device))
     }
 
     /// Clients cache the number of cards by type, so each number has a type of its own.
@@ -225,10 +220,7 @@ pub(super) fn attachment_point(device: &str) -> Option<&str> {
         };
     }
     name.strip_prefix("xvd").filter(|point| {
-        matches!(
-            point.as_bytes(),
-            [b'a'..=b'z'] | [b'a'..=b'c', b'a'..=b'z'] | [b'd', b'a'..=b'x']
-        )
+        matches!(point.as_bytes(), [b'a'..=b'z'] | [b'a'..=b'c', b'a'..=b'z'] | [b'd', b'a'..=b'x'])
     })
 }
 

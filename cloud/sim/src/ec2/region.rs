@@ -62,11 +62,8 @@ impl Region {
             phase: Phase::Attached,
             since: Timestamp::now(),
         };
-        let root_volume = Volume {
-            zone: zone.to_owned(),
-            seen_on: [id.clone()].into(),
-            ..Volume::default()
-        };
+        let root_volume =
+            Volume { zone: zone.to_owned(), seen_on: [id.clone()].into(), ..Volume::default() };
         self.volumes.insert(root.volume.clone(), root_volume);
         let instance = Instance {
             machine: machine.clone(),
@@ -86,11 +83,7 @@ impl Region {
 
     pub(super) fn add_volume(&mut self, zone: &str, multi_attach: bool) -> String {
         let id = self.next_id("vol");
-        let volume = Volume {
-            zone: zone.to_owned(),
-            multi_attach,
-            ..Volume::default()
-        };
+        let volume = Volume { zone: zone.to_owned(), multi_attach, ..Volume::default() };
         self.volumes.insert(id.clone(), volume);
         id
     }
@@ -167,12 +160,7 @@ impl Region {
     }
 
     pub(super) fn start_detach(&mut self, instance: &str, volume: &str, forced: bool) {
-        self.set_phase(
-            instance,
-            volume,
-            Phase::Detaching { forced },
-            Instant::now(),
-        );
+        self.set_phase(instance, volume, Phase::Detaching { forced }, Instant::now());
         self.start_operation(instance, volume);
     }
 

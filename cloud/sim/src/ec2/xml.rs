@@ -64,8 +64,7 @@ impl Xml {
 
     fn page<T>(name: &str, page: Page<T>, write: impl Fn(&mut Self, T)) -> Self {
         let mut xml = Self::default();
-        xml.set(name, page.items, write)
-            .optional("nextToken", page.token);
+        xml.set(name, page.items, write).optional("nextToken", page.token);
         xml
     }
 
@@ -111,10 +110,9 @@ fn write_mapping(xml: &mut Xml, attachment: &Attachment) {
         Phase::Busy => Phase::Detaching { forced: false },
         phase => phase,
     };
-    xml.text("deviceName", &attachment.device)
-        .element("ebs", |xml| {
-            write_common_members(xml.text("status", phase.name()), attachment);
-        });
+    xml.text("deviceName", &attachment.device).element("ebs", |xml| {
+        write_common_members(xml.text("status", phase.name()), attachment);
+    });
 }
 
 fn write_common_members(xml: &mut Xml, attachment: &Attachment) {
@@ -126,8 +124,11 @@ fn write_common_members(xml: &mut Xml, attachment: &Attachment) {
 
 pub(super) fn instances(page: Page<InstanceView<'_>>) -> Xml {
     Xml::page("reservationSet", page, |xml, view| {
-        xml.text("reservationId", view.instance.id().replacen('i', "r", 1))
-            .set("instancesSet", [view], write_instance);
+        xml.text("reservationId", view.instance.id().replacen('i', "r", 1)).set(
+            "instancesSet",
+            [view],
+            write_instance,
+        );
     })
 }
 
@@ -169,26 +170,18 @@ pub(super) fn volumes(page: Page<VolumeView<'_>>) -> Xml {
 
 pub(super) fn volume_statuses(page: Page<VolumeView<'_>>) -> Xml {
     Xml::page("volumeStatusSet", page, |xml, view| {
-        let (initialization, progress) = if view.volume.initializing {
-            ("initializing", 50)
-        } else {
-            ("completed", 100)
-        };
-        let details = [
-            ("io-enabled", "passed"),
-            ("initialization-state", initialization),
-        ];
+        let (initialization, progress) =
+            if view.volume.initializing { ("initializing", 50) } else { ("completed", 100) };
+        let details = [("io-enabled", "passed"), ("initialization-state", initialization)];
         xml.text("volumeId", view.id)
             .text("availabilityZone", &view.volume.zone)
             .element("volumeStatus", |xml| {
-                xml.text("status", "ok")
-                    .set("details", details, |xml, (name, status)| {
-                        xml.text("name", name).text("status", status);
-                    });
+                xml.text("status", "ok").set("details", details, |xml, (name, status)| {
+                    xml.text("name", name).text("status", status);
+                });
             })
             .element("initializationStatusDetails", |xml| {
-                xml.text("initializationType", "default")
-                    .text("progress", progress);
+                xml.text("initializationType", "default").text("progress", progress);
             });
     })
 }

@@ -68,19 +68,13 @@ async fn names_slots_zones_and_states_limit_an_attach() {
     ec2.set_disk_creating(&disk, true);
     assert_eq!(refusal("/dev/sdh").await.code(), "IncorrectState");
     ec2.set_zone_of_disk(&disk, "us-east-1b");
-    assert_eq!(
-        refusal("/dev/sdh").await.code(),
-        "InvalidVolume.ZoneMismatch"
-    );
+    assert_eq!(refusal("/dev/sdh").await.code(), "InvalidVolume.ZoneMismatch");
     ec2.set_instance_state(&machine, InstanceState::Pending);
     assert_eq!(refusal("/dev/sdh").await.code(), "IncorrectInstanceState");
     ec2.delete_disk(&disk);
     assert_eq!(refusal("/dev/sdh").await.code(), "InvalidVolume.NotFound");
     ec2.delete_machine(&machine);
-    assert_eq!(
-        refusal("/dev/sdh").await.code(),
-        "InvalidInstanceID.NotFound"
-    );
+    assert_eq!(refusal("/dev/sdh").await.code(), "InvalidInstanceID.NotFound");
 }
 
 #[tokio::test]
@@ -172,10 +166,7 @@ async fn lagging_reads_go_back_in_time_while_the_truth_does_not() {
 #[tokio::test]
 async fn an_unknown_id_spoils_a_list_but_not_a_filter() {
     let (ec2, _, disk) = start().await;
-    let ids = [
-        ("VolumeId.1", &*disk.handle),
-        ("VolumeId.2", "vol-00000000"),
-    ];
+    let ids = [("VolumeId.1", &*disk.handle), ("VolumeId.2", "vol-00000000")];
     let reply = call(&ec2, "DescribeVolumes", &ids).await;
     assert_eq!(reply.code(), "InvalidVolume.NotFound");
     assert!(reply.body.contains("vol-00000000"));

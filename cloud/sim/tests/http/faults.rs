@@ -78,10 +78,7 @@ async fn an_observer_hears_of_accepted_changes_and_may_look_at_the_cloud() {
     attach(&ec2, &machine, &disk, "/dev/sdg").await;
     ec2.set_power(&machine, Power::Stopped);
     detach(&ec2, &machine, &disk).await;
-    let expected = [
-        (CallKind::Attach, Power::Running, 1),
-        (CallKind::Detach, Power::Stopped, 0),
-    ];
+    let expected = [(CallKind::Attach, Power::Running, 1), (CallKind::Detach, Power::Stopped, 0)];
     assert_eq!(heard.try_iter().collect::<Vec<_>>(), expected);
 }
 

@@ -31,12 +31,7 @@ impl Deref for Azure {
 impl Azure {
     async fn start(kind: VmKind) -> Self {
         let arm = Arm::start(kind).await.unwrap();
-        Self {
-            token: arm.issue_token(),
-            vm: arm.add_machine("a", 2),
-            disk: arm.add_disk(),
-            arm,
-        }
+        Self { token: arm.issue_token(), vm: arm.add_machine("a", 2), disk: arm.add_disk(), arm }
     }
 
     async fn with(turn_on: impl FnOnce(&mut Quirks)) -> Self {

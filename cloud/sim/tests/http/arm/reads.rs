@@ -57,11 +57,7 @@ async fn power_shows_only_where_an_instance_view_is_offered() {
         Arm::SUBSCRIPTION
     );
     let vm = azure.vm_id();
-    for path in [
-        all,
-        format!("{vm}/instanceView"),
-        format!("{vm}?$expand=instanceView"),
-    ] {
+    for path in [all, format!("{vm}/instanceView"), format!("{vm}?$expand=instanceView")] {
         let body = azure.get(&path).await.body;
         assert!(body.contains("PowerState/deallocated") && body.contains("State/Hibernated"));
     }

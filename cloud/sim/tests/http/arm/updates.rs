@@ -55,10 +55,7 @@ async fn one_bad_disk_refuses_its_whole_batch() {
     let (gone, forbidden) = (azure.add_disk(), azure.add_disk());
     azure.delete_disk(&gone);
     azure.set_disk_forbidden(&forbidden, true);
-    let elsewhere = azure.add_disk_with(DiskSpec {
-        zone: Some("2".into()),
-        ..DiskSpec::default()
-    });
+    let elsewhere = azure.add_disk_with(DiskSpec { zone: Some("2".into()), ..DiskSpec::default() });
     for (bad, refusal) in [
         (azure.held_disk(), "409 ConflictingUserInput"),
         (azure.boot_disk(&azure.vm), "409 ConflictingUserInput"),
@@ -78,15 +75,10 @@ async fn one_bad_disk_refuses_its_whole_batch() {
 async fn luns_and_caching_modes_are_checked() {
     let azure = Azure::start(VmKind::Standalone).await;
     azure.attach(&[&azure.disk]).await;
-    let large = azure.add_disk_with(DiskSpec {
-        size_gb: 4096,
-        ..DiskSpec::default()
-    });
-    for (lun, caching, text) in [
-        (0, "None", "A disk at LUN 0"),
-        (64, "None", "out of range"),
-        (1, "ReadOnly", "caching"),
-    ] {
+    let large = azure.add_disk_with(DiskSpec { size_gb: 4096, ..DiskSpec::default() });
+    for (lun, caching, text) in
+        [(0, "None", "A disk at LUN 0"), (64, "None", "out of range"), (1, "ReadOnly", "caching")]
+    {
         let disk = json!({ "diskId": large.handle, "lun": lun, "caching": caching });
         let reply = azure.delta(json!({ "dataDisksToAttach": [disk] })).await;
         assert_eq!(reply.refusal(), "400 InvalidParameter");
@@ -113,10 +105,7 @@ async fn a_newer_update_preempts_an_older_one_or_conflicts_with_it() {
 async fn only_if_match_keeps_a_whole_list_from_dropping_a_rivals_disk() {
     let azure = Azure::start(VmKind::Uniform).await;
     let (rivals, list) = (azure.add_disk(), json!([entry(&azure.disk, 1)]));
-    let (read, fields) = (
-        azure.get(azure.vm_id()).await,
-        azure.other_fields(&azure.vm),
-    );
+    let (read, fields) = (azure.get(azure.vm_id()).await, azure.other_fields(&azure.vm));
     azure.attach_before_next_update(&azure.vm, &rivals, None);
     let guarded = azure.put(list.clone(), read.header("etag").unwrap()).await;
     assert_eq!(guarded.refusal(), "412 PreconditionFailed");
@@ -129,10 +118,7 @@ async fn only_if_match_keeps_a_whole_list_from_dropping_a_rivals_disk() {
     azure.put(list, "*").await;
     assert!(azure.holders(&rivals).is_empty());
     assert_eq!(azure.other_fields(&azure.vm), fields);
-    let expected = [
-        (CallKind::Detach, rivals),
-        (CallKind::Attach, azure.disk.clone()),
-    ];
+    let expected = [(CallKind::Detach, rivals), (CallKind::Attach, azure.disk.clone())];
     assert_eq!(heard.try_iter().collect::<Vec<_>>(), expected);
 }
 
@@ -195,11 +181,7 @@ async fn a_failed_operation_may_have_landed_in_part_or_in_full() {
     assert_eq!(azure.poll(&reply).await["status"], "Failed");
     for (lands, holders) in [(false, 1), (true, 0)] {
         let (code, message) = ("DataDisksForceDetached", String::new());
-        let failure = OperationFailure {
-            code,
-            message,
-            lands,
-        };
+        let failure = OperationFailure { code, message, lands };
         azure.fail_next_operation(&azure.vm, failure);
         let reply = azure.detach(&azure.disk).await;
         assert_eq!(azure.poll(&reply).await["error"]["code"], code);

@@ -1,0 +1,231 @@
+//! Attaching one volume.
+
+use std::time::Duration;
+
+use berth_provider::Urgency;
+use berth_state::{Attach, Batch, Device, Failure, MachineId, Outcome, Reading};
+use futures::future::join;
+use tokio::time::{Instant, sleep};
+
+use crate::error::{self, Kind};
+use crate::model::{Attachment, Instance, Phase, Volume};
+use crate::{Ebs, READ_LAG};
+
+/// An attach that takes longer is hanging on its device name.
+const HANGS_AFTER: Duration = Duration::from_secs(90);
+const FOLLOW_FOR: Duration = Duration::from_secs(300);
+/// How long to look for the effect of a request whose reply was lost.
+const LOST_REPLY_GRACE: Duration = Duration::from_secs(1);
+const MAX_ROUNDS: usize = 10;
+const INITIALIZATION_POLL: Duration = Duration::from_secs(5);
+
+/// One look at the volume and what follows from it. `Ok` asks for another round.
+type Round = Result<(), Outcome>;
+
+impl Ebs {
+    pub(crate) async fn attach(&self, batch: &Batch, work: &Attach) -> Outcome {
+        let attaching = Attaching {
+            ebs: self,
+            batch,
+            work,
+            machine: &batch.machine,
+            urgency: Urgency::Pod(batch.priority),
+        };
+        for _ in 0..MAX_ROUNDS {
+            match attaching.round().await {
+                Ok(()) => {}
+                Err(Outcome::Attached(device)) => return attaching.once_initialized(device).await,
+                Err(outcome) => return outcome,
+            }
+        }
+        Outcome::Refused(Failure::new(format!(
+            "EC2 did not attach the volume in {MAX_ROUNDS} attempts"
+        )))
+    }
+}
+
+struct Attaching<'a> {
+    ebs: &'a Ebs,
+    batch: &'a Batch,
+    work: &'a Attach,
+    machine: &'a MachineId,
+    urgency: Urgency,
+}
+
+impl Attaching<'_> {
+    async fn round(&self) -> Round {
+        let (instance, volume) =
+            join(self.ebs.instances.now(self.machine), self.ebs.volumes.now(&self.work.disk)).await;
+        let instance = found(instance, Outcome::MachineGone)?;
+        let volume = found(volume, Outcome::VolumeGone)?;
+        if instance.terminated {
+            return Err(Outcome::MachineGone);
+        }
+        if instance.boots_from(&self.work.disk) {
+            return Err(Outcome::Refused(error::boot_disk(&self.work.disk)));
+        }
+        if let Some(attachment) = self.own_attachment(&volume) {
+            return match attachment.phase {
+                Phase::Attaching => self.follow(&attachment.device, attachment.card).await,
+                Phase::Attached | Phase::Detaching => self.wait_until_certain(attachment).await,
+            };
+        }
+        // EC2 itself guards every other kind of volume, and its word is never old.
+        let holders = volume.holders_besides(self.machine);
+        if volume.multi_attach && !self.work.shared && !holders.is_empty() {
+            return Err(Outcome::HeldElsewhere(holders));
+        }
+        self.send(&instance).await
+    }
+
+    fn own_attachment<'v>(&self, volume: &'v Volume) -> Option<&'v Attachment> {
+        volume
+            .on(self.machine)
+            .filter(|attachment| !self.ebs.devices.is_ghost(self.machine, &attachment.device))
+    }
+
+    async fn send(&self, instance: &Instance) -> Round {
+        let (api, devices) = (&self.ebs.api, &self.ebs.devices);
+        let cards = api.cards(instance).await;
+        let place = devices
+            .place(self.machine, instance, &self.batch.reserved, cards)
+            .ok_or(Outcome::NodeFull)?;
+        let Err(error) = api
+            .attach_volume(self.machine, &self.work.disk, &place.device, place.card, self.urgency)
+            .await
+        else {
+            return self.follow(&place.device, place.card).await;
+        };
+        match error.kind {
+            Kind::DeviceInUse => {
+                devices.mark_bad(self.machine, &place.device);
+                Ok(())
+            }
+            Kind::VolumeInUse => match self.ebs.volumes.now(&self.work.disk).await {
+                Reading::Found(volume) if self.own_attachment(&volume).is_some() => Ok(()),
+                Reading::Found(volume) => {
+                    Err(Outcome::HeldElsewhere(volume.holders_besides(self.machine)))
+                }
+                // It may be in use right here.
+                _ => Err(Outcome::Refused(error.failure)),
+            },
+            Kind::ServerError | Kind::Ambiguous if self.shows_up_on(&place.device).await => {
+                self.follow(&place.device, place.card).await
+            }
+            _ => Err(error.into()),
+        }
+    }
+
+    async fn shows_up_on(&self, device: &Device) -> bool {
+        let started = Instant::now();
+        while started.elapsed() < LOST_REPLY_GRACE {
+            let Reading::Found(volume) = self.ebs.volumes.poll(&self.work.disk, started).await
+            else {
+                break;
+            };
+            if volume.on(self.machine).is_some_and(|attachment| attachment.device == *device) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Follows an accepted attach. Its device name is new, so no old read can show it as done.
+    async fn follow(&self, device: &Device, card: Option<i32>) -> Round {
+        let started = Instant::now();
+        let mut last_seen = started;
+        while started.elapsed() < FOLLOW_FOR {
+            let asked = Instant::now();
+            let Reading::Found(volume) = self.ebs.volumes.poll(&self.work.disk, started).await
+            else {
+                continue;
+            };
+            let ours = volume
+                .on(self.machine)
+                .filter(|it| it.device == *device && (card.is_none() || it.card == card));
+            match ours.map(|attachment| (attachment.phase, attachment.age().max(started.elapsed())))
+            {
+                Some((Phase::Attached, _)) => return Err(Outcome::Attached(device.clone())),
+                Some((Phase::Attaching, age)) if age > HANGS_AFTER => {
+                    return self.cancel(device).await;
+                }
+                Some(_) => last_seen = Instant::now(),
+                None if asked > last_seen + READ_LAG => {
+                    let text = "EC2 accepted the attach and then dropped it; for an encrypted volume, check the rights to its KMS key";
+                    return Err(Outcome::Refused(Failure::new(text)));
+                }
+                None => {}
+            }
+        }
+        Err(Outcome::Unknown(Failure::new(
+            "EC2 accepted the attach, but its end could not be read",
+        )))
+    }
+
+    async fn cancel(&self, device: &Device) -> Round {
+        tracing::warn!(volume = %self.work.disk, instance = %self.machine, %device, "cancelling an attach that hangs");
+        let outcome = self.ebs.cancel_attach(self.batch, &self.work.disk).await;
+        self.ebs.devices.mark_bad(self.machine, device);
+        match outcome {
+            Outcome::Detached => Ok(()),
+            _ => Err(Outcome::Unknown(Failure::new(format!(
+                "the attach hangs on {device}, and could not be cancelled"
+            )))),
+        }
+    }
+
+    /// The volume seems to be here already, or to be leaving. Only a state that outlasts every old
+    /// read is believed; any change starts another round.
+    async fn wait_until_certain(&self, seen: &Attachment) -> Round {
+        let started = Instant::now();
+        loop {
+            let certain = started.elapsed() >= READ_LAG;
+            let volume =
+                found(self.ebs.volumes.poll(&self.work.disk, started).await, Outcome::VolumeGone)?;
+            match volume
+                .on(self.machine)
+                .filter(|now| now.device == seen.device && now.phase == seen.phase)
+            {
+                None => break,
+                Some(_) if !certain => {}
+                Some(_) if seen.phase == Phase::Attached => {
+                    return Err(Outcome::Attached(seen.device.clone()));
+                }
+                Some(_) => {
+                    return Err(Outcome::Refused(Failure::new(
+                        "the volume is still detaching from this instance",
+                    )));
+                }
+            }
+        }
+        // Reads disagree with each other, so ask the one source that is never old.
+        self.send(&found(self.ebs.instances.now(self.machine).await, Outcome::MachineGone)?).await
+    }
+
+    /// Honours the stock driver's `blockAttachUntilInitialized`.
+    async fn once_initialized(&self, device: Device) -> Outcome {
+        let mut attributes = self.work.attributes.iter();
+        if !attributes.any(|(key, value)| {
+            key.eq_ignore_ascii_case("blockAttachUntilInitialized") && value == "true"
+        }) {
+            return Outcome::Attached(device);
+        }
+        let started = Instant::now();
+        while started.elapsed() < FOLLOW_FOR {
+            match self.ebs.api.is_initializing(&self.work.disk, self.urgency).await {
+                Ok(false) => return Outcome::Attached(device),
+                Ok(true) => sleep(INITIALIZATION_POLL.min(started.elapsed())).await,
+                Err(error) => return Outcome::Unknown(error.failure),
+            }
+        }
+        Outcome::Unknown(Failure::new("the volume is attached, and still initializing"))
+    }
+}
+
+fn found<T>(reading: Reading<T>, if_missing: Outcome) -> Result<T, Outcome> {
+    match reading {
+        Reading::Found(value) => Ok(value),
+        Reading::NotFound => Err(if_missing),
+        Reading::Unknown(failure) => Err(Outcome::Refused(failure)),
+    }
+}

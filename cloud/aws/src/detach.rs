@@ -1,0 +1,187 @@
+//! Detaching one volume.
+
+use std::time::Duration;
+
+use berth_provider::Urgency;
+use berth_state::{Batch, Detach, Device, DiskId, Failure, MachineId, Outcome, Power, Reading};
+use futures::future::join;
+use tokio::time::Instant;
+
+use crate::error::{self, Error, Kind};
+use crate::model::Phase;
+use crate::{Ebs, READ_LAG};
+
+/// Short, so that a stuck detach shows its reason soon, and can be forced.
+const FOLLOW_FOR: Duration = Duration::from_secs(60);
+/// Failing polls are sat out for longer, since giving up could mean sending the detach again.
+const FOLLOW_BLIND_FOR: Duration = Duration::from_secs(300);
+/// No read goes back to before an attachment of this age. It allows for a wrong clock.
+const OLDER_THAN_ANY_READ: Duration = Duration::from_secs(300);
+const MAX_ROUNDS: usize = 3;
+
+impl Ebs {
+    pub(crate) async fn detach(&self, batch: &Batch, work: &Detach) -> Outcome {
+        let mut detaching = Detaching {
+            ebs: self,
+            machine: &batch.machine,
+            work,
+            urgency: Urgency::Pod(batch.priority),
+            device: None,
+            in_motion: false,
+        };
+        let outcome = detaching.run().await.unwrap_or_else(Outcome::from);
+        match (outcome, &detaching.device) {
+            (Outcome::Detached, Some(device)) => {
+                self.devices.mark_freed(&batch.machine, device);
+                Outcome::Detached
+            }
+            (Outcome::Refused(failure), _) if detaching.in_motion => Outcome::Unknown(failure),
+            (Outcome::Throttled { .. }, _) if detaching.in_motion => {
+                Outcome::Unknown(Failure::new("EC2 throttled the check that the detach has ended"))
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    pub(crate) async fn cancel_attach(&self, batch: &Batch, disk: &DiskId) -> Outcome {
+        self.detach(batch, &Detach { disk: disk.clone(), force: false, only_if_stopped: false })
+            .await
+    }
+}
+
+struct Detaching<'a> {
+    ebs: &'a Ebs,
+    machine: &'a MachineId,
+    work: &'a Detach,
+    urgency: Urgency,
+    device: Option<Device>,
+    /// A detach was accepted, or seen under way.
+    in_motion: bool,
+}
+
+enum Followed {
+    /// Two reads in a row show the volume off the instance.
+    Gone,
+    StillAttached,
+    GaveUp(Failure),
+}
+
+impl Detaching<'_> {
+    async fn run(&mut self) -> Result<Outcome, Error> {
+        let (api, disk) = (&self.ebs.api, &self.work.disk);
+        for _ in 0..MAX_ROUNDS {
+            // The queueing comes first, so that the reads below are fresh when the call is made.
+            api.detach.reserve(self.urgency).await?;
+            let (instance, volume) =
+                join(self.ebs.instances.now(self.machine), self.ebs.volumes.now(disk)).await;
+            let instance = match instance {
+                Reading::Unknown(failure) => return Ok(Outcome::Refused(failure)),
+                Reading::Found(instance) if instance.boots_from(disk) => {
+                    return Ok(Outcome::Refused(error::boot_disk(disk)));
+                }
+                Reading::Found(instance)
+                    if self.work.only_if_stopped
+                        && !self.in_motion
+                        && instance.power != Power::Stopped =>
+                {
+                    return Ok(Outcome::NotStopped);
+                }
+                Reading::Found(instance) => Some(instance),
+                Reading::NotFound => None,
+            };
+            let attachment = match &volume {
+                Reading::Found(volume) => volume.on(self.machine),
+                Reading::NotFound | Reading::Unknown(_) => None,
+            };
+            self.device =
+                self.device.take().or(attachment.map(|attachment| attachment.device.clone()));
+
+            if attachment.is_some_and(|attachment| attachment.phase == Phase::Detaching)
+                && !self.work.force
+            {
+                self.in_motion = true;
+            } else {
+                match api
+                    .detach_volume(
+                        api.detach.admit_reserved().await?,
+                        self.machine,
+                        disk,
+                        self.work.force,
+                    )
+                    .await
+                {
+                    Ok(device) => {
+                        (self.in_motion, self.device) = (true, device.or(self.device.take()))
+                    }
+                    Err(error) => match (error.kind, &volume) {
+                        (Kind::NotAttached, _) => return Ok(Outcome::Detached),
+                        (Kind::VolumeNotFound, _) if instance.is_some() => {
+                            return Ok(Outcome::Detached);
+                        }
+                        // An instance on its way out lets go by itself, and never takes the volume back.
+                        (Kind::InstanceNotFound | Kind::WrongState, Reading::Found(_)) => {
+                            return Ok(match self.follow(false).await {
+                                Followed::Gone => Outcome::Detached,
+                                Followed::StillAttached | Followed::GaveUp(_) => {
+                                    Outcome::Refused(error.failure)
+                                }
+                            });
+                        }
+                        _ => return Err(error),
+                    },
+                }
+            }
+
+            let is_old =
+                attachment.is_some_and(|attachment| attachment.age() > OLDER_THAN_ANY_READ);
+            match self.follow(true).await {
+                Followed::Gone if is_old => return Ok(Outcome::Detached),
+                // Reads from before a young attachment show it as gone too. The next round asks
+                // `DetachVolume`, whose refusal is never old.
+                Followed::Gone | Followed::StillAttached => {}
+                Followed::GaveUp(failure) => return Ok(Outcome::Unknown(failure)),
+            }
+        }
+        Ok(Outcome::Unknown(Failure::new(
+            "EC2 accepted the detach, and still shows the volume attached",
+        )))
+    }
+
+    async fn follow(&self, accepted: bool) -> Followed {
+        let started = Instant::now();
+        let mut gone_before = false;
+        loop {
+            let asked = started.elapsed();
+            let reading = if gone_before {
+                self.ebs.volumes.now(&self.work.disk).await
+            } else {
+                self.ebs.volumes.poll(&self.work.disk, started).await
+            };
+            let phase = match reading {
+                Reading::Found(volume) => {
+                    volume.on(self.machine).map(|attachment| attachment.phase)
+                }
+                Reading::NotFound => None,
+                Reading::Unknown(failure) if asked > FOLLOW_BLIND_FOR => {
+                    return Followed::GaveUp(failure);
+                }
+                Reading::Unknown(_) => {
+                    gone_before = false;
+                    continue;
+                }
+            };
+            match phase {
+                None if gone_before => return Followed::Gone,
+                Some(Phase::Attached) if accepted && asked > READ_LAG => {
+                    return Followed::StillAttached;
+                }
+                Some(_) if asked > FOLLOW_FOR => {
+                    return Followed::GaveUp(Failure::new(
+                        "the volume is stuck detaching; the guest may still have it open",
+                    ));
+                }
+                _ => gone_before = phase.is_none(),
+            }
+        }
+    }
+}

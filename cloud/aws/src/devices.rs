@@ -1,0 +1,152 @@
+//! Chooses device names and EBS cards.
+//!
+//! An attach on a name that the guest has not yet released can hang, so names rotate: the one that
+//! has rested longest goes first.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use berth_state::{Device, MachineId};
+use tokio::time::Instant;
+
+use crate::READ_LAG;
+use crate::model::Instance;
+
+const STILL_WARM: Duration = Duration::from_secs(60);
+const REMEMBERED: Duration = Duration::from_secs(3600);
+/// The names before this are clear of instance stores and of images' own mappings.
+const PREFERRED_NAMES: usize = 76;
+
+/// The names that the stock driver uses, in its order. `xvda` and `xvdc?` belong to Windows.
+static NAMES: LazyLock<Vec<Device>> = LazyLock::new(|| {
+    let ranges = [
+        ("xvda", 'a'..='z'),
+        ("xvdb", 'a'..='z'),
+        ("xvdd", 'a'..='x'),
+        ("xvd", 'b'..='z'),
+        ("sd", 'b'..='z'),
+        ("sda", '2'..='2'),
+    ];
+    ranges
+        .into_iter()
+        .flat_map(|(stem, ends)| ends.map(move |end| Device::new(format!("/dev/{stem}{end}"))))
+        .collect()
+});
+
+#[derive(Default)]
+pub(crate) struct DeviceBook(Mutex<HashMap<MachineId, HashMap<Device, Use>>>);
+
+#[derive(Clone, Copy)]
+struct Use {
+    at: Instant,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    InFlight {
+        card: Option<i32>,
+    },
+    Used,
+    Freed,
+    /// EC2 called it taken, or an attach hung on it.
+    Bad,
+}
+
+/// A name and card that no other attach gets until this is dropped.
+pub(crate) struct Placement<'a> {
+    book: &'a DeviceBook,
+    machine: &'a MachineId,
+    pub device: Device,
+    pub card: Option<i32>,
+}
+
+impl DeviceBook {
+    pub(crate) fn place<'a>(
+        &'a self,
+        machine: &'a MachineId,
+        instance: &Instance,
+        reserved: &BTreeSet<Device>,
+        cards: i32,
+    ) -> Option<Placement<'a>> {
+        let mut book = self.lock();
+        let uses = uses_of(&mut book, machine);
+        let in_flight = uses.iter().filter_map(|(device, used)| match used.state {
+            State::InFlight { card } => Some((device, card)),
+            _ => None,
+        });
+        let occupied: Vec<_> = instance
+            .mappings
+            .iter()
+            .map(|mapping| (&mapping.device, mapping.card))
+            .chain(in_flight)
+            .collect();
+        let taken: BTreeSet<_> =
+            occupied.iter().map(|(device, _)| *device).chain(reserved).map(slot_of).collect();
+
+        let free = NAMES.iter().enumerate().filter(|(_, name)| !taken.contains(slot_of(name)));
+        let (_, device) = free.min_by_key(|(index, name)| {
+            let used = uses.get(*name).filter(|used| used.at.elapsed() < REMEMBERED);
+            let bad = used.is_some_and(|used| used.state == State::Bad);
+            let warm = used.is_some_and(|used| used.at.elapsed() < STILL_WARM);
+            (bad, warm, *index >= PREFERRED_NAMES, used.map(|used| used.at))
+        })?;
+        let load = |card: &i32| occupied.iter().filter(|(_, on)| on.unwrap_or(0) == *card).count();
+        let card = (0..cards).min_by_key(load).filter(|_| cards > 1);
+        uses.insert(device.clone(), Use { at: Instant::now(), state: State::InFlight { card } });
+        Some(Placement { book: self, machine, device: device.clone(), card })
+    }
+
+    pub(crate) fn mark_freed(&self, machine: &MachineId, device: &Device) {
+        self.mark(machine, device, State::Freed);
+    }
+
+    pub(crate) fn mark_bad(&self, machine: &MachineId, device: &Device) {
+        self.mark(machine, device, State::Bad);
+    }
+
+    /// Whether an attachment on this name is one that Berth just ended, shown by an old read.
+    pub(crate) fn is_ghost(&self, machine: &MachineId, device: &Device) -> bool {
+        let used = self.lock().get(machine).and_then(|uses| uses.get(device).copied());
+        used.is_some_and(|used| {
+            matches!(used.state, State::Freed | State::Bad) && used.at.elapsed() < READ_LAG
+        })
+    }
+
+    fn mark(&self, machine: &MachineId, device: &Device, state: State) {
+        uses_of(&mut self.lock(), machine)
+            .insert(device.clone(), Use { at: Instant::now(), state });
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<MachineId, HashMap<Device, Use>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Each new machine sweeps out the idle ones, so the book does not grow with a cluster's history.
+fn uses_of<'a>(
+    book: &'a mut HashMap<MachineId, HashMap<Device, Use>>,
+    machine: &MachineId,
+) -> &'a mut HashMap<Device, Use> {
+    if !book.contains_key(machine) {
+        book.retain(|_, uses| uses.values().any(|used| used.at.elapsed() < REMEMBERED));
+    }
+    book.entry(machine.clone()).or_default()
+}
+
+/// `sdf` and `xvdf` are one device on Xen.
+fn slot_of(device: &Device) -> &str {
+    let name = device.as_str().trim_start_matches("/dev/");
+    name.strip_prefix("xvd").or_else(|| name.strip_prefix("sd")).unwrap_or(name)
+}
+
+impl Drop for Placement<'_> {
+    fn drop(&mut self) {
+        let mut book = self.book.lock();
+        let used = book.get_mut(self.machine).and_then(|uses| uses.get_mut(&self.device));
+        if let Some(used) = used.filter(|used| matches!(used.state, State::InFlight { .. })) {
+            *used = Use { at: Instant::now(), state: State::Used };
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Volume and instance IDs.
+
+use std::time::Duration;
+
+use berth_state::*;
+
+use crate::READ_LAG;
+
+#[derive(Debug)]
+pub(crate) struct EbsDialect;
+
+impl Dialect for EbsDialect {
+    fn driver(&self) -> DriverName {
+        "ebs.csi.aws.com".into()
+    }
+
+    fn disk(&self, handle: &VolumeHandle) -> Result<DiskId, Unserved> {
+        let handle = handle.as_str();
+        if handle.starts_with("local-ebs://") {
+            return Err(Unserved(format!(
+                "volume handle {handle:?} is a node-local EBS volume (local-ebs://), which Berth does not serve"
+            )));
+        }
+        parse(handle, "vol-").map(DiskId::new).ok_or_else(|| {
+            Unserved(format!(
+                "volume handle {handle:?} is malformed: expected vol- and 8 or 17 hex digits"
+            ))
+        })
+    }
+
+    fn machine(&self, node: &NodeId, _: Option<&ProviderId>) -> Result<MachineId, Unserved> {
+        self.stored_machine(node.as_str())
+    }
+
+    fn stored_machine(&self, id: &str) -> Result<MachineId, Unserved> {
+        if id.starts_with("hyperpod-") {
+            return Err(Unserved(format!(
+                "node ID {id:?} is a SageMaker HyperPod node, which Berth does not serve"
+            )));
+        }
+        parse(id, "i-").map(MachineId::new).ok_or_else(|| {
+            Unserved(format!("node ID {id:?} is malformed: expected i- and 8 or 17 hex digits"))
+        })
+    }
+
+    fn device_key(&self) -> &'static str {
+        "devicePath"
+    }
+
+    fn pacing(&self) -> Pacing {
+        Pacing {
+            settling_time: Duration::from_secs(30),
+            read_lag: READ_LAG,
+            batching: Batching::PerDisk,
+        }
+    }
+}
+
+/// Strict, because IDs go into filters, where `*` and `?` are wildcards.
+fn parse<'a>(id: &'a str, prefix: &str) -> Option<&'a str> {
+    let digits = id.strip_prefix(prefix)?;
+    let hex = digits.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    (hex && matches!(digits.len(), 8 | 17)).then_some(id)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn forms_that_are_not_served_are_refused_by_name() {
+        let local = EbsDialect.disk(&"local-ebs://dev/xvdbz".into()).unwrap_err();
+        assert!(local.0.contains("node-local"), "{local}");
+        let hyperpod = EbsDialect.stored_machine("hyperpod-abc-i-0123456789abcdef0").unwrap_err();
+        assert!(hyperpod.0.contains("HyperPod"), "{hyperpod}");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_well_formed_id_is_kept_as_it_is(digits in "[0-9a-f]{8}|[0-9a-f]{17}") {
+            let (volume, instance) = (format!("vol-{digits}"), format!("i-{digits}"));
+            prop_assert_eq!(EbsDialect.disk(&VolumeHandle::new(&volume)), Ok(DiskId::new(&volume)));
+            prop_assert_eq!(EbsDialect.stored_machine(&instance), Ok(MachineId::new(&instance)));
+        }
+
+        #[test]
+        fn one_foreign_character_anywhere_is_refused(at in 0..21_usize, odd in "[^0-9a-z-]", replace: bool) {
+            let mut id = String::from("vol-0123456789abcdef0");
+            id.replace_range(at..at + usize::from(replace), &odd);
+            prop_assert!(EbsDialect.disk(&VolumeHandle::new(id)).is_err());
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The command line. Flags keep the stock programs' spelling and Go's forms.
+
+pub(crate) mod values;
+
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_state::{Mode, Policy};
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser};
+use tracing::level_filters::LevelFilter;
+
+use crate::clouds::CloudFlags;
+use crate::logging;
+
+/// A Kubernetes attach/detach controller that asks the cloud what is really attached.
+#[derive(Debug, Parser)]
+#[command(name = "berth", version, max_term_width = 100)]
+pub(crate) enum Command {
+    /// Run the controller
+    Run(RunFlags),
+}
+
+#[derive(Args, Debug)]
+pub(crate) struct RunFlags {
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+    #[command(flatten)]
+    pub behaviour: BehaviourFlags,
+    #[command(flatten)]
+    pub election: ElectionFlags,
+    #[command(flatten)]
+    pub process: ProcessFlags,
+    #[command(flatten)]
+    pub clouds: CloudFlags,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct ClusterFlags {
+    /// Kubeconfig file [default: KUBECONFIG, then the pod's service account, then ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// Context of the kubeconfig, in place of its current one
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+
+    /// Requests per second to the API server
+    #[arg(long, value_name = "RATE", default_value = "500", value_parser = values::rate)]
+    pub kube_api_qps: f64,
+
+    /// Requests that may go at once, above that rate
+    #[arg(long, value_name = "COUNT", default_value = "1000")]
+    pub kube_api_burst: NonZeroU32,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Behaviour")]
+pub(crate) struct BehaviourFlags {
+    /// controller replaces the stock attach/detach controller and attacher; attacher replaces only
+    /// the attacher; monitor only verifies and reports
+    #[arg(long, default_value = "controller", value_parser = values::mode)]
+    pub mode: Mode,
+
+    /// Time between two checks of every attachment against the cloud
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::period)]
+    attach_detach_reconcile_sync_period: Duration,
+
+    /// Do not check attachments against the cloud
+    #[arg(long)]
+    disable_attach_detach_reconcile_sync: bool,
+
+    /// Never detach because an unmount has taken six minutes on a node that is not Ready
+    #[arg(long)]
+    disable_force_detach_on_timeout: bool,
+
+    /// Apply that timeout also where the cloud says that the machine still runs. Can corrupt data
+    #[arg(long)]
+    force_detach_running: bool,
+
+    /// Taint a node out-of-service when it is not Ready and its machine is stopped
+    #[arg(long)]
+    fence_nodes: bool,
+
+    /// Take a wanted disk from a running node where no VolumeAttachment records it. Corrupts a
+    /// disk that was mounted there by hand
+    #[arg(long)]
+    recover_dangling: bool,
+
+    /// The most nodes that fences, and detaches on a timeout, may each reach in ten minutes
+    #[arg(long, value_name = "COUNT", default_value_t = Policy::default().max_forced_nodes)]
+    max_forced_nodes: usize,
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Leader election")]
+pub(crate) struct ElectionFlags {
+    /// Act only while holding a Lease. False takes no lease at all, not even the attacher's
+    #[arg(long, default_value_t = true)]
+    pub leader_elect: bool,
+
+    /// Namespace of Berth's Lease
+    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = values::object_name)]
+    pub leader_elect_resource_namespace: String,
+
+    /// Name of Berth's Lease [default: berth; berth-monitor in that mode]
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    pub leader_elect_resource_name: Option<String>,
+
+    /// How long a standby waits after the last renewal that it saw
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = values::period)]
+    pub leader_elect_lease_duration: Duration,
+
+    /// How long the leader acts without a renewal
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]
+    pub leader_elect_renew_deadline: Duration,
+
+    /// Time between two renewals
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = values::duration)]
+    pub leader_elect_retry_period: Duration,
+
+    /// Namespace in which the disk drivers' stock attachers keep their Leases
+    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = values::object_name)]
+    pub attacher_lease_namespace: String,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Process")]
+pub(crate) struct ProcessFlags {
+    /// Address for /healthz, /readyz and /metrics, such as :8080 [default: none]
+    #[arg(long, value_name = "ADDRESS", default_value = "", hide_default_value = true, value_parser = values::address)]
+    pub http_endpoint: std::option::Option<SocketAddr>,
+
+    /// Form of the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: logging::Format,
+
+    /// error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+}
+
+impl BehaviourFlags {
+    pub(crate) fn policy(&self) -> Policy {
+        Policy {
+            mode: self.mode,
+            sync_period: (!self.disable_attach_detach_reconcile_sync)
+                .then_some(self.attach_detach_reconcile_sync_period),
+            force_detach_on_timeout: !self.disable_force_detach_on_timeout,
+            force_detach_running: self.force_detach_running,
+            fence_nodes: self.fence_nodes,
+            recover_dangling: self.recover_dangling,
+            max_forced_nodes: self.max_forced_nodes,
+        }
+    }
+}
+
+/// Exits with a message on `--help` or a bad flag.
+pub(crate) fn parse() -> Command {
+    Command::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+fn command() -> clap::Command {
+    Command::command()
+        .mut_subcommands(|command| command.args_override_self(true).mut_args(in_go_style))
+}
+
+/// Gives every flag, a provider's too, its variable, and every switch the form `--flag=false`.
+fn in_go_style(flag: Arg) -> Arg {
+    let Some(name) = flag.get_long() else { return flag };
+    let variable = format!("BERTH_{}", name.replace('-', "_").to_uppercase());
+    let flag = flag.env(variable).hide_env_values(true);
+    if !matches!(flag.get_action(), ArgAction::SetTrue) {
+        return flag;
+    }
+    let default = flag.get_default_values().first().cloned().unwrap_or_else(|| "false".into());
+    flag.action(ArgAction::Set)
+        .value_parser(values::boolean)
+        .value_name("BOOL")
+        .num_args(0..=1)
+        .require_equals(true)
+        .default_value(default)
+        .default_missing_value("true")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(flags: &[&str]) -> RunFlags {
+        let matches = command().try_get_matches_from(["berth", "run"].iter().chain(flags)).unwrap();
+        let Command::Run(flags) = Command::from_arg_matches(&matches).unwrap();
+        flags
+    }
+
+    #[test]
+    fn the_defaults_are_the_policys() {
+        let flags = run(&[]);
+        assert_eq!(flags.behaviour.policy(), Policy::default());
+        assert_eq!(flags.clouds.budget(), berth_provider::BudgetSettings::default());
+        assert!(flags.election.leader_elect);
+        assert_eq!(flags.process.http_endpoint, None);
+    }
+
+    #[test]
+    fn flags_take_gos_forms_and_the_last_one_wins() {
+        let flags = run(&[
+            "--leader-elect=false",
+            "--fence-nodes",
+            "--mode=monitor",
+            "--mode",
+            "Attacher",
+            "--attach-detach-reconcile-sync-period=1m30s",
+        ]);
+        let policy = flags.behaviour.policy();
+        assert!(!flags.election.leader_elect && policy.fence_nodes);
+        assert_eq!(
+            (policy.mode, policy.sync_period),
+            (Mode::Attacher, Some(Duration::from_secs(90)))
+        );
+    }
+
+    #[test]
+    fn every_flag_has_a_variable_a_group_and_a_line_in_the_reference() {
+        let reference = include_str!("../../../docs/reference.md");
+        for flag in command().find_subcommand("run").unwrap().get_arguments() {
+            let name = flag.get_long().unwrap();
+            assert!(flag.get_env().unwrap().to_str().unwrap().starts_with("BERTH_"), "{name}");
+            assert!(flag.get_help_heading().is_some(), "{name}");
+            assert!(reference.contains(&format!("`--{name}`")), "docs/reference.md lacks --{name}");
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Requests to the API server, each with a deadline and never resent behind the engine's back.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use berth_provider::with_causes;
+use berth_state::Failure;
+use bytes::Bytes;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use http::{Method, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{Body, ConfigExt};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tower::{BoxError, ServiceBuilder};
+
+use crate::cli::ClusterFlags;
+
+/// A page of 500 objects of a quarter megabyte each would still fit.
+const MAX_REPLY_BYTES: usize = 256 << 20;
+const MAX_IN_FLIGHT: u32 = 32;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(crate) struct Api {
+    client: kube::Client,
+    rate: Arc<DefaultDirectRateLimiter>,
+    in_flight: Arc<Semaphore>,
+}
+
+pub(crate) struct Request {
+    method: Method,
+    path: String,
+    body: Option<(&'static str, Value)>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("the API server answered {status}: {message}")]
+    Status { status: StatusCode, message: String },
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(String),
+    #[error("this replica does not hold the lease")]
+    NoLease,
+}
+
+impl Error {
+    pub(crate) fn status(&self) -> Option<StatusCode> {
+        match self {
+            Self::Status { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+
+    fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::Unreachable(with_causes(error))
+    }
+
+    fn timed_out() -> Self {
+        Self::Unreachable("no answer in time".into())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(error)
+    }
+}
+
+impl Request {
+    pub(crate) fn get(path: String) -> Self {
+        Self { method: Method::GET, path, body: None }
+    }
+
+    pub(crate) fn json(method: Method, path: String, body: Value) -> Self {
+        Self { method, path, body: Some(("application/json", body)) }
+    }
+
+    pub(crate) fn strategic_patch(path: String, patch: Value) -> Self {
+        Self {
+            method: Method::PATCH,
+            path,
+            body: Some(("application/strategic-merge-patch+json", patch)),
+        }
+    }
+
+    pub(crate) fn json_patch(path: String, patch: Value) -> Self {
+        Self { method: Method::PATCH, path, body: Some(("application/json-patch+json", patch)) }
+    }
+}
+
+impl Api {
+    pub(crate) fn new(config: kube::Config, flags: &ClusterFlags) -> anyhow::Result<Self> {
+        let quota = Quota::with_period(Duration::from_secs_f64(1.0 / flags.kube_api_qps))
+            .context("--kube-api-qps is too high")?;
+        Ok(Self {
+            client: client(config).context("cannot use the cluster's credentials")?,
+            rate: Arc::new(RateLimiter::direct(quota.allow_burst(flags.kube_api_burst))),
+            in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
+        })
+    }
+
+    /// Queues for the rate limit, and then goes only if `permitted` still says so.
+    pub(crate) async fn call(
+        &self,
+        request: Request,
+        permitted: impl Fn() -> bool,
+    ) -> Result<Bytes, Error> {
+        let _room = self.in_flight.acquire().await.map_err(|error| Error::unreachable(&error))?;
+        self.rate.until_ready().await;
+        if !permitted() {
+            return Err(Error::NoLease);
+        }
+        self.call_now(request, REQUEST_TIMEOUT).await
+    }
+
+    /// Skips the queue: for leases and lists, which a burst of writes must not hold up.
+    pub(crate) async fn call_now(
+        &self,
+        request: Request,
+        deadline: Duration,
+    ) -> Result<Bytes, Error> {
+        timeout(deadline, async { collect(self.send(request).await?).await })
+            .await
+            .map_err(|_| Error::timed_out())?
+    }
+
+    pub(crate) async fn open_stream(&self, path: String) -> Result<Body, Error> {
+        timeout(REQUEST_TIMEOUT, self.send(Request::get(path)))
+            .await
+            .map_err(|_| Error::timed_out())?
+    }
+
+    /// Waits, briefly, until no queued request is in flight.
+    pub(crate) async fn drain(&self) {
+        let _ = timeout(Duration::from_secs(1), self.in_flight.acquire_many(MAX_IN_FLIGHT)).await;
+    }
+
+    async fn send(&self, Request { method, path, body }: Request) -> Result<Body, Error> {
+        let request = http::Request::builder().method(method).uri(path);
+        let request =
+            request.header(http::header::USER_AGENT, concat!("berth/", env!("CARGO_PKG_VERSION")));
+        let request = match body {
+            Some((content_type, body)) => request
+                .header(http::header::CONTENT_TYPE, content_type)
+                .body(body.to_string().into_bytes().into()),
+            None => request.body(Body::empty()),
+        };
+        let request = request.map_err(|error| Error::unreachable(&error))?;
+        let (head, body) = self
+            .client
+            .send(request)
+            .await
+            .map_err(|error| Error::unreachable(&error))?
+            .into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let reply =
+            serde_json::from_slice::<StatusReply>(&collect(body).await?).unwrap_or_default();
+        Err(Error::Status { status: head.status, message: reply.message })
+    }
+}
+
+/// The API server's `Status` object.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct StatusReply {
+    pub message: String,
+    pub code: u16,
+}
+
+async fn collect(body: Body) -> Result<Bytes, Error> {
+    let collected = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+    Ok(collected.map_err(|error| Error::unreachable(error.as_ref()))?.to_bytes())
+}
+
+/// kube's own stack leaves Nagle's algorithm on, and takes minutes to notice a dead connection.
+fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
+    config.default_retry = false;
+    if config.proxy_url.is_some() {
+        return config.try_into();
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    tcp.set_keepalive(Some(Duration::from_secs(5)));
+    tcp.set_keepalive_interval(Some(Duration::from_secs(3)));
+    tcp.set_keepalive_retries(Some(3));
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build::<_, Body>(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(kube::Client::new(service, config.default_namespace))
+}
+
+/// Text as one path segment or query value, whatever it holds.
+pub(crate) fn escape(text: &str) -> String {
+    let only_dots = text.bytes().all(|byte| byte == b'.');
+    text.bytes().fold(String::with_capacity(text.len()), |mut escaped, byte| {
+        if !only_dots && (byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_')) {
+            escaped.push(byte.into());
+        } else {
+            let _ = write!(escaped, "%{byte:02X}");
+        }
+        escaped
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::escape;
+
+    #[test]
+    fn a_name_cannot_change_the_path_or_the_query() {
+        assert_eq!(escape("ip-10-0-0-1.ec2.internal"), "ip-10-0-0-1.ec2.internal");
+        assert_eq!(escape("a/b?c=d&é"), "a%2Fb%3Fc%3Dd%26%C3%A9");
+        assert_eq!(escape(".."), "%2E%2E");
+    }
+}

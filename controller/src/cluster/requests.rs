@@ -1,0 +1,228 @@
+//! Carries out the engine's requests to the API server.
+
+use std::sync::Arc;
+
+use berth_state::*;
+use bytes::Bytes;
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use super::api::{self, Api, Request, escape};
+use super::keys::{
+    self, NODE_ID_ANNOTATION, OUT_OF_SERVICE_TAINT, OWN_TAINT_VALUE, RECORD_ANNOTATION,
+};
+use super::slim::{self, Kind, RESOURCE_EXHAUSTED};
+use crate::election::Authority;
+
+#[derive(Clone)]
+pub(crate) struct Requests {
+    pub api: Api,
+    pub authority: Arc<Authority>,
+}
+
+impl Requests {
+    pub(crate) async fn attachment(
+        &self,
+        name: &AttachmentName,
+        request: AttachmentRequest,
+    ) -> Reply<AttachmentName, Attachment> {
+        let path = path_of::<Attachment>(name.as_str());
+        let (creates, deletes) = (
+            matches!(request, AttachmentRequest::Create { .. }),
+            matches!(request, AttachmentRequest::Delete { .. }),
+        );
+        let releases = matches!(request, AttachmentRequest::RemoveFinalizer { .. });
+        let result = self.call(attachment_request(name, path, request)).await;
+        // The reply to the request that ends an object is the object as it last was.
+        let unheld =
+            |body: &Bytes| slim::meta_of(body).is_ok_and(|meta| meta.finalizers.is_empty());
+        match result {
+            Ok(body) if (deletes || releases) && unheld(&body) => Reply::Gone,
+            Err(error) if creates && error.status() == Some(StatusCode::NOT_FOUND) => {
+                Reply::Failed(error.into())
+            }
+            result => reply(result),
+        }
+    }
+
+    pub(crate) async fn node(
+        &self,
+        name: &NodeName,
+        request: NodeRequest,
+    ) -> Reply<NodeName, Node> {
+        let path = path_of::<Node>(name.as_str());
+        match request {
+            NodeRequest::Read => reply(self.call(Request::get(path)).await),
+            // No resourceVersion: kubelet writes other fields of the status all the time.
+            NodeRequest::SetAttached { uid, volumes } => {
+                let volumes: Vec<_> = volumes
+                    .iter()
+                    .map(|(name, path)| json!({"name": name, "devicePath": path}))
+                    .collect();
+                let patch =
+                    json!({"metadata": {"uid": uid}, "status": {"volumesAttached": volumes}});
+                reply(self.call(Request::strategic_patch(format!("{path}/status"), patch)).await)
+            }
+            NodeRequest::SetFence { at, fenced } => reply(self.set_fence(path, &at, fenced).await),
+        }
+    }
+
+    /// Taints are one atomic list, so the others are read first and sent back as they were.
+    async fn set_fence(
+        &self,
+        path: String,
+        at: &Revision,
+        fenced: bool,
+    ) -> Result<Bytes, api::Error> {
+        let node = self.call(Request::get(path.clone())).await?;
+        let node: Value = serde_json::from_slice(&node)
+            .map_err(|error| api::Error::Unreachable(error.to_string()))?;
+        let is_own = |taint: &&Value| {
+            taint["key"] == OUT_OF_SERVICE_TAINT && taint["value"] == OWN_TAINT_VALUE
+        };
+        let others = node["spec"]["taints"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|taint| !is_own(taint))
+            .cloned();
+        let own = json!({"key": OUT_OF_SERVICE_TAINT, "value": OWN_TAINT_VALUE, "effect": "NoExecute", "timeAdded": timestamp(jiff::Timestamp::now().as_second())});
+        let taints: Vec<_> = others.chain(fenced.then_some(own)).collect();
+        self.call(Request::strategic_patch(
+            path,
+            json!({"metadata": precondition(at), "spec": {"taints": taints}}),
+        ))
+        .await
+    }
+
+    /// The patch names only this finalizer, so it cannot bring back one that another has removed.
+    pub(crate) async fn pv_finalizer(
+        &self,
+        pv: &PvName,
+        uid: &Uid,
+        driver: &DriverName,
+        present: bool,
+    ) -> Reply<PvName, PersistentVolume> {
+        let field = if present { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
+        let patch = json!({"metadata": {"uid": uid, field: [keys::finalizer(driver)]}});
+        reply(
+            self.call(Request::strategic_patch(path_of::<PersistentVolume>(pv.as_str()), patch))
+                .await,
+        )
+    }
+
+    async fn call(&self, request: Request) -> Result<Bytes, api::Error> {
+        self.api.call(request, || self.authority.is_leader()).await
+    }
+}
+
+fn attachment_request(name: &AttachmentName, path: String, request: AttachmentRequest) -> Request {
+    match request {
+        AttachmentRequest::Read => Request::get(path),
+        AttachmentRequest::Create { driver, node, source, record } => {
+            let mut metadata = json!({"name": name});
+            if let Some(record) = record {
+                metadata["annotations"] = annotations(&record);
+                metadata["finalizers"] = json!([keys::finalizer(&driver)]);
+            }
+            let spec = json!({"attacher": driver, "nodeName": node, "source": source_of(&source)});
+            Request::json(
+                Method::POST,
+                Attachment::PATH.into(),
+                json!({"metadata": metadata, "spec": spec}),
+            )
+        }
+        AttachmentRequest::Bind { at, driver, record, add_finalizer } => {
+            let mut metadata = precondition(&at);
+            metadata["annotations"] = annotations(&record);
+            if add_finalizer {
+                metadata["finalizers"] = json!([keys::finalizer(&driver)]);
+            }
+            Request::strategic_patch(path, json!({"metadata": metadata}))
+        }
+        AttachmentRequest::SetStatus { at, status } => {
+            let status = json!({
+                "attached": status.attached,
+                "attachmentMetadata": status.metadata,
+                "attachError": status.attach_error.as_ref().map(error_of),
+                "detachError": status.detach_error.as_ref().map(error_of),
+            });
+            let patch = json!([
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": at.version.0.to_string()},
+                {"op": "add", "path": "/status", "value": status},
+            ]);
+            Request::json_patch(format!("{path}/status"), patch)
+        }
+        AttachmentRequest::Delete { at } => {
+            Request::json(Method::DELETE, path, json!({"preconditions": precondition(&at)}))
+        }
+        AttachmentRequest::RemoveFinalizer { at, driver } => {
+            let mut metadata = precondition(&at);
+            metadata["$deleteFromPrimitiveList/finalizers"] = json!([keys::finalizer(&driver)]);
+            Request::strategic_patch(path, json!({"metadata": metadata}))
+        }
+    }
+}
+
+fn path_of<K: Kind>(name: &str) -> String {
+    format!("{}/{}", K::PATH, escape(name))
+}
+
+fn precondition(at: &Revision) -> Value {
+    json!({"uid": at.uid, "resourceVersion": at.version.0.to_string()})
+}
+
+fn annotations(record: &Record) -> Value {
+    json!({NODE_ID_ANNOTATION: record.node_id, RECORD_ANNOTATION: json!(record).to_string()})
+}
+
+fn source_of(source: &Source) -> Value {
+    let volume = match source {
+        Source::Pv(name) => return json!({"persistentVolumeName": name}),
+        Source::Inline(volume) => volume,
+    };
+    let csi = volume.csi.as_ref().map(|csi| {
+        json!({"driver": csi.driver, "volumeHandle": csi.handle, "volumeAttributes": csi.attributes, "readOnly": csi.read_only, "fsType": csi.fs_type})
+    });
+    let mode = if volume.multi_attach { "ReadOnlyMany" } else { "ReadWriteOnce" };
+    json!({"inlineVolumeSpec": {"csi": csi, "accessModes": [mode], "volumeMode": "Filesystem"}})
+}
+
+fn error_of(error: &StatusError) -> Value {
+    let time = timestamp(error.time.unix_seconds().try_into().unwrap_or_default());
+    let mut value = json!({"message": error.message, "time": time});
+    if error.node_full {
+        // An API server that does not know the field drops it.
+        value["errorCode"] = RESOURCE_EXHAUSTED.into();
+    }
+    value
+}
+
+pub(crate) fn timestamp(unix_seconds: i64) -> String {
+    jiff::Timestamp::from_second(unix_seconds).unwrap_or_default().to_string()
+}
+
+fn reply<K: Kind>(result: Result<Bytes, api::Error>) -> Reply<K::Key, K> {
+    match result {
+        Ok(body) => {
+            slim::parse(&body).map_or_else(|error| Reply::Failed(Failure::new(error)), Reply::Done)
+        }
+        // A proxy's 404 says nothing about the object; the API server's names it.
+        Err(api::Error::Status { status: StatusCode::NOT_FOUND, message })
+            if message.ends_with("\" not found") =>
+        {
+            Reply::Gone
+        }
+        Err(error) if error.status() == Some(StatusCode::CONFLICT) => Reply::Conflict,
+        // How a patch learns that it named the UID of an earlier object.
+        Err(api::Error::Status { status: StatusCode::UNPROCESSABLE_ENTITY, message })
+            if message.contains("metadata.uid") =>
+        {
+            Reply::Conflict
+        }
+        Err(error) => {
+            tracing::debug!(kind = K::NAME, cause = error.to_string(), "a request failed");
+            Reply::Failed(error.into())
+        }
+    }
+}

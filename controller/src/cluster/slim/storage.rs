@@ -1,0 +1,181 @@
+//! Claims, PersistentVolumes and CSIDrivers.
+
+use std::sync::Arc;
+
+use berth_state::*;
+use serde::Deserialize;
+
+use super::in_tree::{InTree, Place};
+use super::{Kind, Meta, Unused};
+use crate::cluster::keys;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ClaimSpec {
+    volume_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ClaimStatus {
+    phase: String,
+}
+
+impl Kind for Claim {
+    const NAME: &str = "PersistentVolumeClaim";
+    const PATH: &str = "/api/v1/persistentvolumeclaims";
+    type Key = NamespacedName;
+    type Spec = ClaimSpec;
+    type Status = ClaimStatus;
+
+    fn key(meta: &Meta) -> NamespacedName {
+        meta.namespaced()
+    }
+
+    fn slim(meta: Meta, spec: ClaimSpec, status: ClaimStatus) -> Self {
+        Self {
+            volume: (!spec.volume_name.is_empty()).then(|| PvName::new(spec.volume_name)),
+            bound: status.phase == "Bound",
+            controller: meta
+                .owner_references
+                .into_iter()
+                .find(|owner| owner.controller == Some(true))
+                .map(|owner| owner.uid),
+        }
+    }
+
+    fn event(change: Watch<NamespacedName, Self>) -> Event {
+        Event::Claim(change)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PvSpec {
+    access_modes: AccessModes,
+    claim_ref: Option<ClaimReference>,
+    csi: Option<CsiSource>,
+    #[serde(flatten)]
+    in_tree: InTree,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct AccessModes(Vec<String>);
+
+impl AccessModes {
+    pub(super) fn allow_many_nodes(&self) -> bool {
+        self.0.is_empty()
+            || self.0.iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
+    }
+
+    pub(super) fn are_read_only(&self) -> bool {
+        !self.0.is_empty() && self.0.iter().all(|mode| mode == "ReadOnlyMany")
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimReference {
+    namespace: String,
+    name: String,
+    uid: Option<Uid>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CsiSource {
+    driver: DriverName,
+    volume_handle: VolumeHandle,
+    #[serde(default)]
+    volume_attributes: Attributes,
+    #[serde(default)]
+    read_only: bool,
+    fs_type: Option<Box<str>>,
+}
+
+impl PvSpec {
+    pub(super) fn csi_volume(&mut self) -> Option<Arc<Volume>> {
+        let CsiSource { driver, volume_handle: handle, volume_attributes, read_only, fs_type } =
+            self.csi.take()?;
+        Some(Arc::new(Volume {
+            name: VolumeName::csi(&driver, &handle),
+            multi_attach: self.access_modes.allow_many_nodes(),
+            csi: Some(Csi {
+                driver,
+                handle,
+                attributes: Arc::new(volume_attributes),
+                read_only,
+                fs_type,
+                migrated: false,
+            }),
+        }))
+    }
+}
+
+impl Kind for PersistentVolume {
+    const NAME: &str = "PersistentVolume";
+    const PATH: &str = "/api/v1/persistentvolumes";
+    type Key = PvName;
+    type Spec = PvSpec;
+    type Status = Unused;
+
+    fn key(meta: &Meta) -> PvName {
+        PvName::new(&meta.name)
+    }
+
+    fn slim(meta: Meta, mut spec: PvSpec, _: Unused) -> Self {
+        let backing = spec.csi_volume().map(Backing::Attachable).unwrap_or_else(|| {
+            let claim_namespace = spec.claim_ref.as_ref().map(|claim| claim.namespace.as_str());
+            spec.in_tree.translate(&Place::Pv {
+                meta: &meta,
+                modes: &spec.access_modes,
+                claim_namespace,
+            })
+        });
+        let mut pv = Self {
+            backing,
+            claim: spec.claim_ref.map(|claim| ClaimRef {
+                name: NamespacedName::new(&claim.namespace, &claim.name),
+                uid: claim.uid,
+            }),
+            deleting: meta.deletion_timestamp.is_some(),
+            finalizer: false,
+            paused: meta.is_paused(),
+            force_detach_from: meta.force_detach_from(),
+        };
+        let driver = pv.volume().and_then(|volume| volume.driver());
+        pv.finalizer =
+            driver.is_some_and(|driver| meta.finalizers.contains(&keys::finalizer(driver)));
+        pv
+    }
+
+    fn event(change: Watch<PvName, Self>) -> Event {
+        Event::Pv(change)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct DriverSpec {
+    attach_required: Option<bool>,
+}
+
+impl Kind for CsiDriver {
+    const NAME: &str = "CSIDriver";
+    const PATH: &str = "/apis/storage.k8s.io/v1/csidrivers";
+    type Key = DriverName;
+    type Spec = DriverSpec;
+    type Status = Unused;
+
+    fn key(meta: &Meta) -> DriverName {
+        DriverName::new(&meta.name)
+    }
+
+    fn slim(_: Meta, spec: DriverSpec, _: Unused) -> Self {
+        Self { attach_required: spec.attach_required != Some(false) }
+    }
+
+    fn event(change: Watch<DriverName, Self>) -> Event {
+        Event::CsiDriver(change)
+    }
+}

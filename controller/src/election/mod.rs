@@ -1,0 +1,250 @@
+//! Rule 9, one actor: Berth's own lease, and with it each driver's stock attacher lease.
+
+mod authority;
+mod lease;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use berth_state::{DriverName, Event, Mode};
+use futures::future::join_all;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tracing::{info, warn};
+
+use self::lease::{IDENTITY_PREFIX, Lease, Terms};
+use crate::cli::ElectionFlags;
+use crate::cluster::api::Api;
+use crate::cluster::keys;
+
+pub(crate) use authority::Authority;
+
+/// A standby looks at least this often, so that it takes a released lease within seconds.
+const STANDBY_POLL: Duration = Duration::from_millis(500);
+
+pub(crate) struct Elector {
+    authority: Arc<Authority>,
+    flags: ElectionFlags,
+    main: Lease,
+    drivers: Vec<DriverLease>,
+    complaints: Complaints,
+}
+
+struct DriverLease {
+    driver: DriverName,
+    lease: Lease,
+    /// What the engine was last told.
+    held: bool,
+}
+
+pub(crate) fn check_timings(flags: &ElectionFlags) -> anyhow::Result<()> {
+    ensure!(
+        flags.leader_elect_renew_deadline < flags.leader_elect_lease_duration,
+        "--leader-elect-renew-deadline must be shorter than --leader-elect-lease-duration"
+    );
+    ensure!(
+        flags.leader_elect_retry_period < flags.leader_elect_renew_deadline,
+        "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline"
+    );
+    Ok(())
+}
+
+impl Elector {
+    pub(crate) fn new(
+        api: &Api,
+        flags: &ElectionFlags,
+        mode: Mode,
+        drivers: Vec<DriverName>,
+        authority: Arc<Authority>,
+    ) -> Self {
+        let host = std::env::var("HOSTNAME")
+            .or_else(|_| std::fs::read_to_string("/etc/hostname"))
+            .unwrap_or_default();
+        let terms = Terms {
+            identity: format!("{IDENTITY_PREFIX}{}_{:016x}", host.trim(), fastrand::u64(..)),
+            duration: flags.leader_elect_lease_duration,
+            request_timeout: flags.leader_elect_renew_deadline / 2,
+        };
+        let name = flags
+            .leader_elect_resource_name
+            .as_deref()
+            .unwrap_or(if mode == Mode::Monitor { "berth-monitor" } else { "berth" });
+        let main = Lease::new(
+            api.clone(),
+            &flags.leader_elect_resource_namespace,
+            name,
+            terms.clone(),
+            None,
+        );
+        let drivers = drivers.into_iter().filter(|_| mode != Mode::Monitor).map(|driver| {
+            let lease = Lease::new(
+                api.clone(),
+                &flags.attacher_lease_namespace,
+                &keys::attacher_lease(&driver),
+                terms.clone(),
+                Some(&main),
+            );
+            DriverLease { driver, lease, held: false }
+        });
+        Self {
+            drivers: drivers.collect(),
+            main,
+            authority,
+            flags: flags.clone(),
+            complaints: Complaints::default(),
+        }
+    }
+
+    /// Waits for the lease, holds it, and returns when it is lost.
+    ///
+    /// `tried` is set after the first attempt, so that a lone replica lists the cluster only once.
+    pub(crate) async fn serve_one_term(
+        &mut self,
+        events: &mpsc::Sender<Event>,
+        tried: &watch::Sender<bool>,
+    ) {
+        for driver in &mut self.drivers {
+            driver.held = !self.flags.leader_elect;
+        }
+        if !self.flags.leader_elect {
+            self.authority.grant_all();
+            for DriverLease { driver, .. } in &self.drivers {
+                let _ =
+                    events.send(Event::DriverLease { driver: driver.clone(), held: true }).await;
+            }
+            let _ = events.send(Event::Elected).await;
+            tried.send_replace(true);
+            return std::future::pending().await;
+        }
+        let mut renewed = self.campaign(tried).await;
+        info!(lease = self.main.to_string(), "took the lease");
+        self.hold_driver_leases(events).await;
+        let _ = events.send(Event::Elected).await;
+        tried.send_replace(true);
+        while let Ok(Some(at)) =
+            timeout_at(renewed + self.flags.leader_elect_renew_deadline, self.renew(renewed)).await
+        {
+            renewed = at;
+            self.hold_driver_leases(events).await;
+        }
+        self.authority.revoke();
+        warn!(lease = self.main.to_string(), "lost the lease; starting over as a standby");
+    }
+
+    /// Frees only the main lease. A driver's stays held for the next leader, so that the stock
+    /// attacher cannot slip in between; with no next leader it runs out.
+    pub(crate) async fn resign(&mut self) {
+        if self.flags.leader_elect
+            && !matches!(timeout(Duration::from_secs(2), self.main.release()).await, Ok(Ok(())))
+        {
+            warn!(lease = self.main.to_string(), "could not release the lease; it will run out");
+        }
+    }
+
+    /// Returns when the request that won was sent.
+    async fn campaign(&mut self, tried: &watch::Sender<bool>) -> Instant {
+        loop {
+            let started = Instant::now();
+            match self.main.hold(|| true).await {
+                Ok(true) => {
+                    self.authority.grant_main(started + self.flags.leader_elect_renew_deadline);
+                    self.complaints.0.clear();
+                    return started;
+                }
+                Ok(false) if self.complaints.is_new(format!("{:?}", self.main.holder())) => {
+                    info!(
+                        lease = self.main.to_string(),
+                        holder = self.main.holder(),
+                        "standing by"
+                    );
+                }
+                Ok(false) => {}
+                Err(error) => self.complaints.failure(&self.main, &error),
+            }
+            tried.send_replace(true);
+            // A driver lease that runs out meanwhile is then known to have.
+            join_all(self.drivers.iter_mut().map(|driver| driver.lease.observe())).await;
+            let next = started + STANDBY_POLL.min(self.flags.leader_elect_retry_period);
+            sleep_until(
+                self.main
+                    .expires_at()
+                    .filter(|expiry| *expiry > started)
+                    .map_or(next, |expiry| expiry.min(next)),
+            )
+            .await;
+        }
+    }
+
+    /// `None` if another holds the lease, or the time to renew it has passed.
+    async fn renew(&mut self, mut last_try: Instant) -> Option<Instant> {
+        loop {
+            sleep_until(last_try + self.flags.leader_elect_retry_period).await;
+            last_try = Instant::now();
+            match self.main.hold(|| self.authority.is_leader()).await {
+                // A gap in authority ends the term: requests were refused during it.
+                Ok(true) if self.authority.is_leader() => {
+                    self.authority.grant_main(last_try + self.flags.leader_elect_renew_deadline);
+                    return Some(last_try);
+                }
+                Ok(_) => return None,
+                Err(error) => self.complaints.failure(&self.main, &error),
+            }
+        }
+    }
+
+    async fn hold_driver_leases(&mut self, events: &mpsc::Sender<Event>) {
+        let (started, authority) = (Instant::now(), &self.authority);
+        let results = join_all(
+            self.drivers.iter_mut().map(|driver| driver.lease.hold(|| authority.is_leader())),
+        )
+        .await;
+        for (DriverLease { driver, lease, held }, result) in self.drivers.iter_mut().zip(results) {
+            match result {
+                Ok(true) => {
+                    authority.grant_driver(driver, started + self.flags.leader_elect_renew_deadline)
+                }
+                Ok(false) => {
+                    authority.grant_driver(driver, started);
+                    if self.complaints.is_new(format!("{lease} {:?}", lease.holder())) {
+                        warn!(
+                            lease = lease.to_string(),
+                            holder = lease.holder(),
+                            "another attacher holds the driver's lease, and attaches its volumes"
+                        );
+                    }
+                }
+                Err(error) => self.complaints.failure(lease, &error),
+            }
+            if std::mem::replace(held, authority.may_change(driver)) != *held {
+                info!(lease = lease.to_string(), held = *held, "the driver's lease changed hands");
+                let _ =
+                    events.send(Event::DriverLease { driver: driver.clone(), held: *held }).await;
+            }
+        }
+    }
+}
+
+/// What has been logged already. A lease is tried every few seconds, and one line is enough.
+#[derive(Default)]
+struct Complaints(HashSet<String>);
+
+impl Complaints {
+    fn is_new(&mut self, text: String) -> bool {
+        if self.0.len() > 100 {
+            self.0.clear();
+        }
+        self.0.insert(text)
+    }
+
+    fn failure(&mut self, lease: &Lease, error: &impl ToString) {
+        if self.is_new(error.to_string()) {
+            warn!(
+                lease = lease.to_string(),
+                cause = error.to_string(),
+                "cannot take or renew the lease"
+            );
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The log: text or JSON, on standard error.
+
+use std::io::IsTerminal;
+
+use berth_state::{Direction, Measurement, Notice, Role, Subject};
+use tracing::level_filters::LevelFilter;
+use tracing::{debug, info, warn};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, fmt};
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+/// Only Berth's own crates log, at every level. The SDKs would log tokens and signed requests, and
+/// the Kubernetes client whole objects; their errors reach the log through Berth.
+pub(crate) fn init(format: Format, level: LevelFilter) {
+    let colour = std::io::stderr().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let layer =
+        fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let layer = match format {
+        Format::Text => layer.with_ansi(colour).boxed(),
+        Format::Json => layer.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry()
+        .with(layer)
+        .with(Targets::new().with_target("berth", level))
+        .init();
+}
+
+/// Text from outside, without the control codes that a terminal would obey.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+pub(crate) fn notice(Notice { subject, note }: &Notice) {
+    let about = match subject {
+        Subject::Pod(pod) => format!("pod/{}", pod.name),
+        Subject::Pv(name, _) => format!("pv/{name}"),
+        Subject::Node(name, _) => format!("node/{name}"),
+        Subject::Attachment(name, _) => format!("volumeattachment/{name}"),
+    };
+    let text = printable(&note.to_string());
+    if note.is_warning() {
+        warn!(about, reason = note.reason(), "{text}");
+    } else {
+        debug!(about, reason = note.reason(), "{text}");
+    }
+}
+
+/// String fields are printed escaped, so names from the cluster go there and not in the message.
+pub(crate) fn measurement(measurement: &Measurement) {
+    match measurement {
+        Measurement::Operation { volume, node, direction, succeeded: true, took } => {
+            let done = if *direction == Direction::Attach { "attached" } else { "detached" };
+            info!(
+                volume = volume.name.as_str(),
+                node = node.as_str(),
+                seconds = took.as_secs_f64(),
+                "{done}"
+            );
+        }
+        Measurement::Operation { volume, node, direction, .. } => {
+            debug!(
+                volume = volume.name.as_str(),
+                node = node.as_str(),
+                ?direction,
+                "an attempt failed"
+            );
+        }
+        Measurement::ForcedDetach { pair, force } => {
+            warn!(
+                volume = pair.volume.as_str(),
+                node = pair.node.as_str(),
+                reason = force.label(),
+                "detaching without waiting for an unmount"
+            );
+        }
+        Measurement::Disagreement { node, disk, drift, .. } => {
+            warn!(
+                disk = disk.as_str(),
+                node = node.as_str(),
+                detail = drift.to_string(),
+                "the cloud disagrees with Kubernetes"
+            );
+        }
+        Measurement::Repair { pair, .. } => {
+            info!(volume = pair.volume.as_str(), node = pair.node.as_str(), "repairing")
+        }
+        Measurement::Fence { node, fenced } => {
+            info!(node = node.as_str(), fenced, "changed the out-of-service taint")
+        }
+        Measurement::Sweep { driver, failure: Some(failure), .. } => {
+            warn!(driver = driver.as_str(), cause = &*failure.0, "verification is incomplete");
+        }
+        Measurement::Sweep { driver, took, .. } => {
+            debug!(driver = driver.as_str(), seconds = took.as_secs_f64(), "verified")
+        }
+        Measurement::RoleChanged(Role::StandingDown(changed)) => warn!(
+            changed,
+            "standing down: another program keeps changing what Berth owns; is the stock attach/detach controller or an attacher still running?"
+        ),
+        Measurement::RoleChanged(Role::Leading) => info!("leading, with every cache synced"),
+        Measurement::RoleChanged(Role::Standby | Role::Syncing) => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_codes_do_not_reach_the_terminal() {
+        assert_eq!(super::printable("a\x1b[2J\nb\u{9b}é"), "a [2J b é");
+    }
+}

@@ -1,0 +1,111 @@
+//! Gauges, made afresh for each scrape, so that a series ends with what it describes.
+
+use std::time::Duration;
+
+use berth_state::{Direction, Role, Summary};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::{Labels, labels, register};
+
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+/// Only the oldest are named, which bounds the label set.
+const MAX_STUCK_SERIES: usize = 100;
+
+struct Gauges(Family<Labels, Gauge>);
+
+impl Gauges {
+    fn add<const N: usize>(&self, pairs: [(&'static str, &str); N], value: impl TryInto<i64>) {
+        self.0.get_or_create(&labels(pairs)).inc_by(value.try_into().unwrap_or(i64::MAX));
+    }
+}
+
+pub(super) fn of(summary: &Summary) -> Registry {
+    let mut registry = Registry::default();
+    let plain = [
+        (
+            "berth_leader",
+            "1 on the replica that holds the lease",
+            usize::from(summary.role != Role::Standby),
+        ),
+        (
+            "berth_standing_down",
+            "1 while another program changes what Berth owns",
+            usize::from(matches!(summary.role, Role::StandingDown(_))),
+        ),
+        (
+            "berth_pods_needing_restart",
+            "Pod mounts that broke when a disk vanished or moved",
+            summary.pods_needing_restart,
+        ),
+        ("berth_fenced_nodes", "Nodes with Berth's out-of-service taint", summary.fenced_nodes),
+        (
+            "berth_fences_held",
+            "Stopped nodes that --max-forced-nodes keeps unfenced",
+            summary.fences_held,
+        ),
+        (
+            "berth_unidentified_attachments",
+            "VolumeAttachments whose volume cannot be told",
+            summary.unidentified_attachments,
+        ),
+    ];
+    for (name, help, value) in plain {
+        register::<Gauge>(&mut registry, name, help).set(value.try_into().unwrap_or(i64::MAX));
+    }
+    let mut family = |name, help| Gauges(register(&mut registry, name, help));
+
+    let volumes =
+        family("attachdetach_controller_total_volumes", "Volumes in desired and in actual state");
+    for (state, counts) in
+        [("desired_state_of_world", &summary.desired), ("actual_state_of_world", &summary.actual)]
+    {
+        for (plugin, count) in counts {
+            volumes.add([("plugin_name", plugin), ("state", state)], *count);
+        }
+    }
+    let in_use =
+        family("storage_count_attachable_volumes_in_use", "Attachable volumes of scheduled pods");
+    for ((node, plugin), count) in &summary.in_use {
+        in_use.add([("node", node.as_str()), ("volume_plugin", plugin)], *count);
+    }
+
+    let waiting = family("berth_waiting_volumes", "Volumes that wait, by reason");
+    let stuck =
+        family("berth_stuck_operation_seconds", "Age of the oldest operations that have not ended");
+    for (rank, it) in summary.waits.iter().enumerate() {
+        let operation = if it.direction == Direction::Attach { "attach" } else { "detach" };
+        let (operation, reason) = (("operation", operation), ("reason", it.wait.label()));
+        waiting.add([operation, reason], 1);
+        if it.age >= STUCK_AFTER && rank < MAX_STUCK_SERIES {
+            stuck.add(
+                [("volume", &it.volume), ("node", it.node.as_str()), operation, reason],
+                it.age.as_secs(),
+            );
+        }
+    }
+
+    let leased = family(
+        "berth_driver_lease_held",
+        "1 while Berth, and not the stock attacher, serves the driver",
+    );
+    let verified = family(
+        "berth_last_verification_timestamp_seconds",
+        "When the last complete verification began; 0 if none has",
+    );
+    let unverified =
+        family("berth_unverified_machines", "Machines that the last verification could not read");
+    let dangling = family(
+        "berth_dangling_volumes",
+        "Disks on this cluster's machines that no VolumeAttachment records",
+    );
+    for cloud in &summary.clouds {
+        let driver = [("driver", cloud.driver.as_str())];
+        leased.add(driver, cloud.leased);
+        verified.add(driver, cloud.last_good_verification.unwrap_or_default().unix_seconds());
+        unverified.add(driver, cloud.unverified_machines);
+        dangling.add(driver, cloud.dangling_volumes);
+    }
+    registry
+}

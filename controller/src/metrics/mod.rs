@@ -1,0 +1,181 @@
+//! Counters and histograms. Names without the prefix `berth_` are the stock programs' own.
+
+mod gauges;
+
+use std::fmt;
+
+use berth_provider::CallResult;
+use berth_state::{Direction, Measurement, Summary};
+use prometheus_client::encoding::text::{encode_eof, encode_registry};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+type Labels = Vec<(&'static str, String)>;
+type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+
+const STOCK_BUCKETS: [f64; 13] =
+    [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    operations: Histograms,
+    /// A gauge, because a counter's name would gain the suffix `_total`, which the stock name lacks.
+    forced_detaches: Family<Labels, Gauge>,
+    disagreements: Family<Labels, Counter>,
+    repairs: Family<Labels, Counter>,
+    fences: Counter,
+    cloud_calls: Family<Labels, Counter>,
+    dropped_events: Counter,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::default();
+        let operations = Histograms::new_with_constructor(|| Histogram::new(STOCK_BUCKETS));
+        registry.register(
+            "storage_operation_duration_seconds",
+            "Time of attaches, detaches and verifications",
+            operations.clone(),
+        );
+        Self {
+            operations,
+            forced_detaches: register(
+                &mut registry,
+                "attach_detach_controller_attachdetach_controller_forced_detaches",
+                "Detaches that did not wait for an unmount",
+            ),
+            disagreements: register(
+                &mut registry,
+                "berth_disagreements",
+                "Confirmed disagreements between Kubernetes and a cloud",
+            ),
+            repairs: register(
+                &mut registry,
+                "berth_repairs",
+                "Lost disks that Berth set out to attach again",
+            ),
+            fences: register(
+                &mut registry,
+                "berth_fences",
+                "Nodes that Berth tainted out-of-service",
+            ),
+            cloud_calls: register(&mut registry, "berth_cloud_calls", "Requests to a cloud"),
+            dropped_events: register(
+                &mut registry,
+                "berth_dropped_events",
+                "Kubernetes events that did not fit the queue",
+            ),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub(crate) fn record(&self, measurement: &Measurement) {
+        match measurement {
+            Measurement::Operation { volume, direction, succeeded, took, .. } => {
+                let name =
+                    if *direction == Direction::Attach { "volume_attach" } else { "volume_detach" };
+                let migrated = volume.csi.as_ref().is_some_and(|csi| csi.migrated);
+                self.operation(&volume.name.plugin(), name, *succeeded, migrated)
+                    .observe(took.as_secs_f64());
+            }
+            Measurement::Sweep { driver, failure, took } => {
+                let plugin = format!("kubernetes.io/csi:{driver}");
+                self.operation(&plugin, "verify_volumes_are_attached", failure.is_none(), false)
+                    .observe(took.as_secs_f64());
+            }
+            Measurement::ForcedDetach { force, .. } => {
+                self.forced_detaches.get_or_create(&labels([("reason", force.label())])).inc();
+            }
+            Measurement::Disagreement { driver, drift, .. } => {
+                self.disagreements
+                    .get_or_create(&labels([("driver", driver.as_str()), ("kind", drift.label())]))
+                    .inc();
+            }
+            Measurement::Repair { driver, .. } => {
+                self.repairs.get_or_create(&labels([("driver", driver.as_str())])).inc();
+            }
+            Measurement::Fence { fenced, .. } => {
+                self.fences.inc_by(u64::from(*fenced));
+            }
+            Measurement::RoleChanged(_) => {}
+        }
+    }
+
+    fn operation(&self, plugin: &str, name: &str, succeeded: bool, migrated: bool) -> Histogram {
+        let status = if succeeded { "success" } else { "fail-unknown" };
+        let labels = labels([
+            ("volume_plugin", plugin),
+            ("operation_name", name),
+            ("status", status),
+            ("migrated", &migrated.to_string()),
+        ]);
+        self.operations.get_or_create(&labels).clone()
+    }
+
+    pub(crate) fn record_call(&self, cloud: &str, call: &str, result: CallResult) {
+        let result = match result {
+            CallResult::Succeeded => "success",
+            CallResult::Failed => "failure",
+            CallResult::Throttled { .. } | CallResult::ResourceThrottled => "throttled",
+        };
+        self.cloud_calls
+            .get_or_create(&labels([("cloud", cloud), ("call", call), ("result", result)]))
+            .inc();
+    }
+
+    pub(crate) fn record_dropped_event(&self) {
+        self.dropped_events.inc();
+    }
+
+    pub(crate) fn encode(&self, summary: &Summary) -> Result<String, fmt::Error> {
+        let mut text = String::new();
+        encode_registry(&mut text, &self.registry)?;
+        encode_registry(&mut text, &gauges::of(summary))?;
+        encode_eof(&mut text)?;
+        Ok(text)
+    }
+}
+
+fn register<M: prometheus_client::registry::Metric + Clone + Default>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// Values come from the cluster, and must not be able to end their own quotes.
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    let harmless =
+        |value: &str| value.replace(|c: char| c.is_control() || c == '"' || c == '\\', "_");
+    pairs.into_iter().map(|(name, value)| (name, harmless(value))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_state::{Direction, Wait, WaitSummary};
+
+    use super::*;
+
+    #[test]
+    fn a_name_from_the_cluster_stays_inside_its_label() {
+        let wait = WaitSummary {
+            volume: "a\"} 1\nevil{x=\"".into(),
+            node: "n".into(),
+            direction: Direction::Detach,
+            wait: Wait::Detaching,
+            age: std::time::Duration::from_secs(600),
+        };
+        let text = Metrics::default()
+            .encode(&Summary { waits: vec![wait], ..Summary::default() })
+            .unwrap();
+        assert!(text.contains(r#"berth_stuck_operation_seconds{volume="a_} 1_evil{x=_",node="n",operation="detach",reason="detaching"} 600"#), "{text}");
+    }
+}

@@ -1,0 +1,114 @@
+//! `berth run`: joins the engine to the cluster and the clouds.
+
+mod clock;
+mod providers;
+mod term;
+
+use std::sync::Arc;
+
+use anyhow::{bail, ensure};
+use berth_state::Mode;
+use http::StatusCode;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tracing::info;
+
+use self::providers::Providers;
+use self::term::Term;
+use crate::cli::RunFlags;
+use crate::cluster::api::{self, Api, REQUEST_TIMEOUT, Request};
+use crate::cluster::config;
+use crate::cluster::requests::Requests;
+use crate::election::{self, Authority, Elector};
+use crate::logging;
+use crate::metrics::Metrics;
+
+pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
+    logging::init(flags.process.log_format, flags.process.log_level);
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = std::pin::pin!(async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    });
+    let (probe_sender, mut probes) = mpsc::channel(16);
+    let term = tokio::select! {
+        term = prepare(&flags) => term?,
+        () = &mut stop => return Ok(()),
+    };
+    if let Some(address) = flags.process.http_endpoint {
+        crate::http::serve(address, probe_sender, term.metrics.clone()).await?;
+    }
+    let Requests { api, authority } = &term.requests;
+    let mut elector = Elector::new(
+        api,
+        &flags.election,
+        term.policy.mode,
+        term.providers.drivers(),
+        authority.clone(),
+    );
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        mode = term.policy.mode.as_str(),
+        clouds = flags.clouds.enabled().join(","),
+        "starting"
+    );
+
+    let result = {
+        let mut terms = std::pin::pin!(async {
+            loop {
+                term.serve(&mut elector, &mut probes).await?;
+            }
+        });
+        tokio::select! {
+            failure = &mut terms => failure,
+            () = stop => {
+                // The next leader lists as soon as the lease is free, and must see every write.
+                authority.revoke();
+                api.drain().await;
+                Ok(())
+            }
+        }
+    };
+    authority.revoke();
+    elector.resign().await;
+    info!("stopped");
+    result
+}
+
+async fn prepare(flags: &RunFlags) -> anyhow::Result<Term> {
+    let policy = flags.behaviour.policy();
+    let has_cloud = !flags.clouds.enabled().is_empty();
+    election::check_timings(&flags.election)?;
+    ensure!(
+        has_cloud || policy.mode == Mode::Controller,
+        "--mode={} has nothing to do without --cloud-provider",
+        policy.mode.as_str()
+    );
+    ensure!(
+        has_cloud || !policy.fence_nodes,
+        "--fence-nodes needs a --cloud-provider to ask whether a machine is stopped"
+    );
+    ensure!(
+        policy.force_detach_on_timeout || !policy.force_detach_running,
+        "--force-detach-running and --disable-force-detach-on-timeout contradict each other"
+    );
+
+    let api = Api::new(config::load(&flags.cluster).await?, &flags.cluster)?;
+    check_credentials(&api).await?;
+    let (authority, metrics) = (Arc::new(Authority::default()), Arc::new(Metrics::default()));
+    let providers = Providers::connect(&flags.clouds, policy.mode, &authority, &metrics).await?;
+    Ok(Term { policy, requests: Requests { api, authority }, providers, metrics })
+}
+
+/// Ends the start only for what waiting cannot mend. An API server that is down may come back.
+async fn check_credentials(api: &Api) -> anyhow::Result<()> {
+    match api.call_now(Request::get("/api".into()), REQUEST_TIMEOUT).await {
+        Err(error) if error.status() == Some(StatusCode::UNAUTHORIZED) => {
+            bail!("the API server does not accept the kubeconfig's credentials (401 Unauthorized)")
+        }
+        Err(api::Error::Unreachable(cause)) if cause.contains("invalid peer certificate") => {
+            bail!("the API server's certificate does not match the kubeconfig: {cause}")
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,143 @@
+//! Carries out the engine's requests to the clouds.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use berth_provider::{BudgetSettings, CallResult, Host, Provider, Urgency};
+use berth_state::*;
+use tokio::sync::mpsc;
+
+use crate::clouds::CloudFlags;
+use crate::election::Authority;
+use crate::metrics::Metrics;
+
+pub(super) struct Providers(BTreeMap<DriverName, Arc<dyn Provider>>);
+
+struct CloudHost {
+    name: &'static str,
+    budget: BudgetSettings,
+    /// Known once the provider is made. Never set in `monitor` mode, which changes no cloud.
+    driver: OnceLock<DriverName>,
+    authority: Arc<Authority>,
+    metrics: Arc<Metrics>,
+}
+
+impl Host for CloudHost {
+    fn budget_settings(&self) -> BudgetSettings {
+        self.budget
+    }
+
+    fn may_change_cloud(&self) -> bool {
+        self.driver.get().is_some_and(|driver| self.authority.may_change(driver))
+    }
+
+    fn record_call(&self, call: &'static str, result: CallResult) {
+        tracing::trace!(cloud = self.name, call, ?result, "called the cloud");
+        self.metrics.record_call(self.name, call, result);
+    }
+}
+
+impl Providers {
+    pub(super) async fn connect(
+        flags: &CloudFlags,
+        mode: Mode,
+        authority: &Arc<Authority>,
+        metrics: &Arc<Metrics>,
+    ) -> anyhow::Result<Self> {
+        let mut providers = BTreeMap::new();
+        for &name in flags.enabled() {
+            let (authority, metrics) = (authority.clone(), metrics.clone());
+            let host = Arc::new(CloudHost {
+                name,
+                budget: flags.budget(),
+                driver: OnceLock::new(),
+                authority,
+                metrics,
+            });
+            let provider = flags.connect(name, host.clone()).await?;
+            let driver = provider.dialect().driver();
+            if mode != Mode::Monitor {
+                host.driver.get_or_init(|| driver.clone());
+            }
+            providers.insert(driver, provider);
+        }
+        Ok(Self(providers))
+    }
+
+    pub(super) fn drivers(&self) -> Vec<DriverName> {
+        self.0.keys().cloned().collect()
+    }
+
+    pub(super) fn dialects(&self) -> impl Iterator<Item = Arc<dyn Dialect>> {
+        self.0.values().map(|provider| provider.dialect())
+    }
+
+    pub(super) fn get(&self, driver: &DriverName) -> Option<Arc<dyn Provider>> {
+        self.0.get(driver).cloned()
+    }
+}
+
+pub(super) async fn execute(
+    provider: Arc<dyn Provider>,
+    driver: DriverName,
+    request: CloudRequest,
+    events: mpsc::Sender<Event>,
+) {
+    let event = match request {
+        CloudRequest::Apply(batch) => return apply(provider.as_ref(), &batch, &events).await,
+        CloudRequest::Verify { scope, machines } => {
+            let urgency = if scope == Scope::Sweep { Urgency::Background } else { Urgency::Shared };
+            let readings = provider.verify_volumes_are_attached(&machines, urgency).await;
+            Event::Verified { driver, scope, machines: one_for_each(machines, readings) }
+        }
+        CloudRequest::Locate { machine, disks } => {
+            let readings = provider.locate(&machine, &disks).await;
+            Event::Located { machine, disks: one_for_each(disks, readings) }
+        }
+        CloudRequest::Power { machines } => {
+            let readings = provider.power(&machines).await;
+            Event::PowerRead { driver, machines: one_for_each(machines, readings) }
+        }
+    };
+    let _ = events.send(event).await;
+}
+
+/// Passes on each outcome as it comes, and exactly one for each disk.
+async fn apply(provider: &dyn Provider, batch: &Batch, events: &mpsc::Sender<Event>) {
+    let mut open: Vec<_> = batch.disks().cloned().collect();
+    let (reports, mut reported) = mpsc::channel(open.len().max(1));
+    let work = async move {
+        provider
+            .apply(batch, &|disk, outcome| drop(reports.try_send((disk.clone(), outcome))))
+            .await;
+    };
+    let pass_on = async {
+        let send = |disk, outcome| {
+            events.send(Event::Outcome { machine: batch.machine.clone(), disk, outcome })
+        };
+        while let Some((disk, outcome)) = reported.recv().await {
+            if let Some(index) = open.iter().position(|open| *open == disk) {
+                let _ = send(open.swap_remove(index), outcome).await;
+            }
+        }
+        for disk in open.drain(..) {
+            let _ = send(disk, Outcome::Unknown(unanswered())).await;
+        }
+    };
+    tokio::join!(work, pass_on);
+}
+
+/// The engine waits for an answer to each question, so a provider's silence becomes "unknown".
+fn one_for_each<K: Ord, T>(asked: Vec<K>, readings: Vec<(K, Reading<T>)>) -> Vec<(K, Reading<T>)> {
+    let mut readings = BTreeMap::from_iter(readings);
+    asked
+        .into_iter()
+        .map(|key| {
+            readings.remove_entry(&key).unwrap_or_else(|| (key, Reading::Unknown(unanswered())))
+        })
+        .collect()
+}
+
+fn unanswered() -> Failure {
+    Failure::new("the provider gave no answer")
+}
