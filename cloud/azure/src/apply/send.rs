@@ -1,0 +1,224 @@
+//! Sends a batch's updates, and learns from those that fail.
+
+use std::time::Duration;
+
+use berth_provider::Urgency;
+use berth_state::{DiskId, Failure, Outcome};
+use tokio::time::Instant;
+
+use super::change;
+use super::plan::{Plan, Purpose};
+use super::task::{Progress, Task};
+use crate::arm::{Arm, ArmError, Cause, Ending, Rejection, Turn};
+use crate::id::{Pool, VmPath};
+use crate::model::Vm;
+use crate::recent::Recent;
+
+/// Enough to find one bad disk among 64 by halves, and to clear up after each try.
+const MAX_UPDATES: u32 = 24;
+const MAX_CONTENTIONS: u32 = 3;
+const LONGEST_BATCH: Duration = Duration::from_secs(900);
+/// How soon a permission that was granted meanwhile is noticed.
+const FALLBACK_LIFETIME: Duration = Duration::from_secs(600);
+
+/// The pools in which `attachDetachDataDisks` was refused and a whole-list update was not.
+pub(crate) struct Fallbacks(Recent<Pool, ()>);
+
+impl Default for Fallbacks {
+    fn default() -> Self {
+        Self(Recent::new(FALLBACK_LIFETIME))
+    }
+}
+
+enum Route {
+    Delta,
+    WholeList {
+        /// Why not the other, if this batch found out.
+        delta_refusal: Option<Rejection>,
+    },
+}
+
+pub(super) struct Sender<'a> {
+    arm: &'a Arm,
+    fallbacks: &'a Fallbacks,
+    vm: &'a VmPath,
+    urgency: Urgency,
+    route: Route,
+    limit: Option<usize>,
+    started: Instant,
+    updates: u32,
+    contentions: u32,
+}
+
+impl<'a> Sender<'a> {
+    pub(super) fn new(
+        arm: &'a Arm,
+        fallbacks: &'a Fallbacks,
+        vm: &'a VmPath,
+        urgency: Urgency,
+    ) -> Self {
+        let route = match fallbacks.0.get(&vm.pool) {
+            Some(()) => Route::WholeList {
+                delta_refusal: None,
+            },
+            None => Route::Delta,
+        };
+        Self {
+            arm,
+            fallbacks,
+            vm,
+            urgency,
+            route,
+            limit: None,
+            started: Instant::now(),
+            updates: 0,
+            contentions: 0,
+        }
+    }
+
+    /// How many disks the VM can hold, if Azure has said so.
+    pub(super) fn limit(&self) -> Option<usize> {
+        self.limit
+    }
+
+    pub(super) fn check_bounds(&self) -> Result<(), Outcome> {
+        if self.updates < MAX_UPDATES && self.started.elapsed() < LONGEST_BATCH {
+            return Ok(());
+        }
+        Err(Outcome::Refused(Failure::new(
+            "the VM's other updates kept failing or took too long",
+        )))
+    }
+
+    /// Sends the plan and records its end in the tasks. Gives the outcomes that no further read
+    /// could improve, or an error that ends the batch.
+    pub(super) async fn send(
+        &mut self,
+        turn: Turn,
+        vm: &Vm,
+        plan: &Plan,
+        tasks: &mut [Task<'_>],
+    ) -> Result<Vec<(DiskId, Outcome)>, Outcome> {
+        let is_delta = matches!(self.route, Route::Delta) && plan.purpose != Purpose::Reapply;
+        let update = if is_delta {
+            change::delta(self.vm, &plan.changes)
+        } else {
+            change::whole_list(self.vm, vm, &plan.changes).map_err(Outcome::Refused)?
+        };
+        self.updates += 1;
+        let sent = self.arm.update(turn, self.vm, update, self.urgency).await;
+        let mut carried: Vec<_> = tasks
+            .iter_mut()
+            .filter(|task| plan.carried.contains(task.id()))
+            .collect();
+        let ending = match sent {
+            Ok(ending) => {
+                self.note_sent(plan.purpose, &mut carried);
+                ending
+            }
+            Err(ArmError::Rejected(rejection)) if is_delta && rules_out_the_call(&rejection) => {
+                self.route = Route::WholeList {
+                    delta_refusal: Some(rejection),
+                };
+                return Ok(Vec::new());
+            }
+            Err(ArmError::Rejected(rejection)) => Ending::Failed(rejection),
+            Err(error) => return Err(error.outcome()),
+        };
+
+        let progress = match (ending, plan.purpose) {
+            (Ending::Succeeded, Purpose::Clear) => return Ok(Vec::new()),
+            (Ending::Succeeded, _) => Progress::Succeeded,
+            (Ending::Failed(rejection), _) if self.is_worth_a_retry(&rejection) => {
+                return Ok(Vec::new());
+            }
+            (Ending::Failed(rejection), Purpose::Work) => {
+                self.blame(&rejection, &mut carried);
+                return Ok(Vec::new());
+            }
+            (Ending::Unseen(failure), Purpose::Work) => Progress::Unseen(failure),
+            (Ending::Failed(rejection), _) => return Ok(unmended(plan, &rejection)),
+            (Ending::Unseen(failure), _) => return Ok(unmended(plan, &failure)),
+        };
+        carried
+            .iter_mut()
+            .for_each(|task| task.progress = progress.clone());
+        Ok(Vec::new())
+    }
+
+    fn note_sent(&mut self, purpose: Purpose, carried: &mut [&mut Task<'_>]) {
+        for task in carried {
+            task.in_doubt = true;
+            task.made_entry |= purpose == Purpose::Work && task.is_attach();
+        }
+        if let Route::WholeList { delta_refusal } = &mut self.route
+            && let Some(refusal) = delta_refusal.take()
+        {
+            tracing::info!(pool = %self.vm.pool, %refusal, "updating whole disk lists instead of attachDetachDataDisks");
+            self.fallbacks.0.insert(self.vm.pool.clone(), ());
+        }
+    }
+
+    /// Whether a fresh read, or what this rejection taught, leads to a better update.
+    fn is_worth_a_retry(&mut self, rejection: &Rejection) -> bool {
+        match rejection.cause() {
+            Cause::Full { limit: Some(limit) } => self.limit.replace(limit) != Some(limit),
+            Cause::Contention => {
+                self.contentions += 1;
+                self.contentions <= MAX_CONTENTIONS
+            }
+            _ => false,
+        }
+    }
+
+    /// Fails the disks that are at fault and leaves the others to try again. If Azure does not
+    /// say which they are, the disks go on in two halves.
+    fn blame(&self, rejection: &Rejection, carried: &mut [&mut Task<'_>]) {
+        let cause = rejection.cause();
+        let blames_all = carried.len() == 1
+            || matches!(
+                cause,
+                Cause::Forbidden | Cause::NotOffered | Cause::Frozen | Cause::Contention
+            );
+        let is_at_fault = |task: &Task<'_>| blames_all || rejection.names(&task.path.name);
+        if !carried.iter().any(|task| is_at_fault(task)) {
+            let (first, second) = carried.split_at_mut(carried.len() / 2);
+            first
+                .iter_mut()
+                .for_each(|task| task.cohort = 2 * self.updates);
+            second
+                .iter_mut()
+                .for_each(|task| task.cohort = 2 * self.updates + 1);
+            return;
+        }
+        let failure = match (&self.route, cause) {
+            // The narrower permission is the one to ask for.
+            (
+                Route::WholeList {
+                    delta_refusal: Some(first),
+                },
+                Cause::Forbidden,
+            ) if first.cause() == Cause::Forbidden => Failure::new(first),
+            _ => Failure::new(rejection),
+        };
+        for task in carried.iter_mut().filter(|task| is_at_fault(task)) {
+            task.progress = Progress::Failed(match cause {
+                Cause::Full { .. } if task.is_attach() => Outcome::NodeFull,
+                Cause::HeldElsewhere if task.is_attach() => Outcome::HeldElsewhere(Vec::new()),
+                _ => Outcome::Refused(failure.clone()),
+            });
+        }
+    }
+}
+
+fn rules_out_the_call(rejection: &Rejection) -> bool {
+    matches!(rejection.cause(), Cause::Forbidden | Cause::NotOffered)
+}
+
+fn unmended(plan: &Plan, cause: &dyn std::fmt::Display) -> Vec<(DiskId, Outcome)> {
+    let failure = Failure::new(format!(
+        "a failed update left the disk in the VM's model: {cause}"
+    ));
+    let outcome = |disk: &DiskId| (disk.clone(), Outcome::Unknown(failure.clone()));
+    plan.carried.iter().map(outcome).collect()
+}

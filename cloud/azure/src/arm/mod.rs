@@ -1,0 +1,219 @@
+//! The client of Azure Resource Manager. Every request passes its resource's quota, then its
+//! subscription's budget, and is sent once.
+
+mod error;
+mod listing;
+mod operation;
+mod pacer;
+mod request;
+mod subscriptions;
+
+use std::sync::Arc;
+
+use berth_provider::{Bucket, CallResult, Host, SetupError, Urgency};
+use reqwest::StatusCode;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, IF_MATCH};
+
+pub(crate) use self::error::{ArmError, Cause, Lookup, Rejection, reading};
+pub(crate) use self::operation::Ending;
+use self::pacer::{Key, Meter, Pacer};
+use self::request::{Draft, Requests};
+pub(crate) use self::request::{Listing, Update};
+use self::subscriptions::{Subscription, Subscriptions};
+use crate::auth::Tokens;
+use crate::http::{Endpoint, Http, Reply};
+use crate::id::{DiskPath, VmPath};
+use crate::model::{Disk, Vm};
+
+pub(crate) struct Arm {
+    http: Http,
+    tokens: Tokens,
+    requests: Requests,
+    subscriptions: Subscriptions,
+    pacer: Pacer,
+}
+
+/// How a request is accounted for.
+struct Call {
+    name: &'static str,
+    /// The quota of its resource, where Azure keeps one.
+    quota: Option<Key>,
+}
+
+/// The right to send one update without queueing.
+pub(crate) struct Turn(Arc<Subscription>);
+
+impl Arm {
+    pub(crate) fn new(
+        endpoint: Endpoint,
+        tokens: Tokens,
+        host: Arc<dyn Host>,
+    ) -> Result<Self, SetupError> {
+        Ok(Self {
+            requests: Requests::new(&endpoint),
+            http: Http::new(endpoint)?,
+            tokens,
+            pacer: Pacer::new(host.budget_settings()),
+            subscriptions: Subscriptions::new(host),
+        })
+    }
+
+    pub(crate) async fn vm(&self, vm: &VmPath, urgency: Urgency) -> Lookup<Vm> {
+        let call = Call {
+            name: "GetVirtualMachine",
+            quota: Some((Meter::Get, vm.to_string())),
+        };
+        let draft = self.requests.get_vm(vm).await?;
+        let reply = self.read(&vm.pool.group.subscription, &call, draft, urgency);
+        lookup(reply.await, "the VM", Vm::parse)
+    }
+
+    pub(crate) async fn disk(&self, disk: &DiskPath, urgency: Urgency) -> Lookup<Disk> {
+        let call = Call {
+            name: "GetDisk",
+            quota: None,
+        };
+        let draft = self.requests.get_disk(disk).await?;
+        let reply = self.read(&disk.group.subscription, &call, draft, urgency);
+        lookup(reply.await, "the disk", Disk::parse)
+    }
+
+    /// Claims one read of the VM for a caller that only watches it, if one is to be had at once.
+    /// Watchers get a share of the quota, so that they cannot hold up an attach or a detach.
+    pub(crate) fn may_watch(&self, vm: &VmPath) -> bool {
+        self.pacer.is_ready(&(Meter::Get, vm.to_string()))
+            && self.pacer.try_take(&(Meter::Watch, vm.to_string()))
+    }
+
+    pub(crate) async fn turn(&self, vm: &VmPath, urgency: Urgency) -> Result<Turn, ArmError> {
+        let subscription = self.subscriptions.get(&vm.pool.group.subscription)?;
+        self.pacer.take(&(Meter::Update, vm.to_string())).await?;
+        subscription.writes.reserve(urgency).await?;
+        Ok(Turn(subscription))
+    }
+
+    /// Sends an update and follows it to its end. An error means that it was not accepted.
+    pub(crate) async fn update(
+        &self,
+        turn: Turn,
+        vm: &VmPath,
+        update: Update,
+        urgency: Urgency,
+    ) -> Result<Ending, ArmError> {
+        let name = match update {
+            Update::Delta(_) => "AttachDetachDataDisks",
+            Update::WholeList { .. } => "UpdateVirtualMachine",
+        };
+        let call = Call {
+            name,
+            quota: Some((Meter::Update, vm.to_string())),
+        };
+        let draft = self.requests.update(vm, update).await?;
+        match self.send(&turn.0.writes, &call, draft).await {
+            Ok(accepted) => Ok(self.follow(vm, &accepted, urgency).await),
+            Err(ArmError::Unclear(failure)) => Ok(Ending::Unseen(failure)),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn read(
+        &self,
+        subscription: &str,
+        call: &Call,
+        draft: Draft,
+        urgency: Urgency,
+    ) -> Result<Reply, ArmError> {
+        let subscription = self.subscriptions.get(subscription)?;
+        if let Some(quota) = &call.quota {
+            self.pacer.take(quota).await?;
+        }
+        subscription.reads.reserve(urgency).await?;
+        self.send(&subscription.reads, call, draft).await
+    }
+
+    /// The caller has reserved its place in `bucket`.
+    async fn send(&self, bucket: &Bucket, call: &Call, draft: Draft) -> Result<Reply, ArmError> {
+        let authorization = self
+            .tokens
+            .authorization()
+            .await
+            .map_err(ArmError::NotSent)?;
+        let mut request = self
+            .http
+            .request(draft.method, &draft.url)
+            .header(AUTHORIZATION, authorization);
+        if let Some(etag) = draft.if_match {
+            request = request.header(IF_MATCH, etag);
+        }
+        if !draft.body.is_empty() {
+            request = request
+                .header(CONTENT_TYPE, "application/json")
+                .body(draft.body);
+        }
+        // Last, so that nothing waits between the check of the lease and the request.
+        let admission = bucket.admit_reserved().await?;
+        let reply = self.http.send(request).await;
+        let result = reply
+            .as_ref()
+            .map_or(CallResult::Failed, |reply| self.note(call, reply));
+        admission.finish(call.name, result);
+        tracing::debug!(
+            call = call.name,
+            path = draft.url.path(),
+            ?result,
+            "called Azure"
+        );
+        match reply? {
+            reply if reply.status.is_success() => Ok(reply),
+            reply => Err(ArmError::of(&reply)),
+        }
+    }
+
+    /// Acts on what a reply says about the token and the quotas.
+    fn note(&self, call: &Call, reply: &Reply) -> CallResult {
+        match (reply.status, &call.quota) {
+            (StatusCode::TOO_MANY_REQUESTS, Some(quota))
+                if only_the_resource_is_throttled(reply) =>
+            {
+                self.pacer.hold(quota, reply.retry_after());
+                CallResult::ResourceThrottled
+            }
+            (StatusCode::TOO_MANY_REQUESTS, _) => CallResult::Throttled {
+                retry_after: reply.retry_after(),
+            },
+            (StatusCode::UNAUTHORIZED, _) => {
+                self.tokens.rejected();
+                CallResult::Failed
+            }
+            (status, _) if status.is_success() => CallResult::Succeeded,
+            _ => CallResult::Failed,
+        }
+    }
+}
+
+/// Compute lists the headroom of each policy, as in `Microsoft.Compute/UpdateVMResource;0`.
+fn only_the_resource_is_throttled(reply: &Reply) -> bool {
+    let headers = reply.headers.get_all("x-ms-ratelimit-remaining-resource");
+    let policies = headers
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|value| value.split(','));
+    let mut used_up = policies
+        .filter_map(|policy| policy.trim().strip_suffix(";0"))
+        .peekable();
+    used_up.peek().is_some() && used_up.all(|policy| policy.contains("Resource"))
+}
+
+fn lookup<T>(
+    reply: Result<Reply, ArmError>,
+    what: &str,
+    parse: fn(&[u8]) -> serde_json::Result<T>,
+) -> Lookup<T> {
+    match reply {
+        Ok(reply) => parse(&reply.body)
+            .map(Some)
+            .map_err(|_| ArmError::unreadable(what)),
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(error) => Err(error),
+    }
+}

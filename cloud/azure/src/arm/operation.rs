@@ -1,0 +1,176 @@
+//! Follows a long-running operation to its end.
+
+use std::time::Duration;
+
+use berth_provider::Urgency;
+use berth_state::Failure;
+use reqwest::StatusCode;
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+
+use super::pacer::Meter;
+use super::request::Draft;
+use super::{Arm, ArmError, Call, Rejection};
+use crate::http::Reply;
+use crate::id::VmPath;
+
+/// When to poll, in milliseconds since acceptance. A typical operation uses a quarter of the VM's
+/// burst; after these, polls come as fast as that quota refills.
+const EARLY_POLLS: [u64; 12] = [
+    10, 200, 700, 1400, 2200, 3200, 4400, 5800, 7400, 9200, 11_500, 14_500,
+];
+const STEADY_POLL: Duration = Duration::from_secs(4);
+const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_OPERATION: Duration = Duration::from_secs(600);
+/// After this many in a row, the VM itself is the better witness.
+const MAX_FAILED_POLLS: u32 = 6;
+
+#[derive(Debug)]
+pub(crate) enum Ending {
+    Succeeded,
+    Failed(Rejection),
+    /// The operation may be running, may have ended, or may never have begun.
+    Unseen(Failure),
+}
+
+/// ARM's two ways of showing an operation.
+#[derive(Clone, Copy)]
+enum Monitor {
+    /// Always 200, with a status in the body.
+    AsyncOperation,
+    /// 202 until the end, then the reply that the request would have had.
+    Location,
+}
+
+impl Arm {
+    pub(super) async fn follow(&self, vm: &VmPath, accepted: &Reply, urgency: Urgency) -> Ending {
+        let unseen = |why| {
+            Ending::Unseen(Failure::new(format!(
+                "Azure accepted the update, but {why}"
+            )))
+        };
+        let (monitor, link) = match (
+            accepted.header("azure-asyncoperation"),
+            accepted.header("location"),
+        ) {
+            (Some(link), _) => (Monitor::AsyncOperation, link),
+            (None, Some(link)) => (Monitor::Location, link),
+            (None, None) => return unseen("named no operation"),
+        };
+        let Some(url) = self.http.endpoint().own_link(link) else {
+            return unseen("its operation is at another host");
+        };
+        let call = Call {
+            name: "GetOperation",
+            quota: Some((Meter::Poll, vm.to_string())),
+        };
+        let start = Instant::now();
+        let mut requested = accepted.retry_after();
+        let mut failed_polls = 0;
+        while start.elapsed() < LONGEST_OPERATION {
+            let requested_pause = requested
+                .take()
+                .unwrap_or_default()
+                .min(LONGEST_REQUESTED_PAUSE);
+            sleep(pause_at(start.elapsed()).max(requested_pause)).await;
+            let reply = self.read(
+                &vm.pool.group.subscription,
+                &call,
+                Draft::get(url.clone()),
+                urgency,
+            );
+            let polled = reply.await.and_then(|reply| {
+                requested = reply.retry_after();
+                monitor.ending(&reply)
+            });
+            match polled {
+                Ok(Some(ending)) => return ending,
+                Ok(None) => failed_polls = 0,
+                // Behind a `Location`, a refused poll and a failed operation look alike.
+                Err(error @ ArmError::Rejected(_)) => return Ending::Unseen(Failure::new(error)),
+                Err(error) if failed_polls + 1 == MAX_FAILED_POLLS => {
+                    return Ending::Unseen(Failure::new(error));
+                }
+                Err(_) => failed_polls += 1,
+            }
+        }
+        unseen("it has not ended after ten minutes")
+    }
+}
+
+/// Polls that were missed in a queue are not made up for.
+fn pause_at(elapsed: Duration) -> Duration {
+    let mut times = EARLY_POLLS.into_iter().map(Duration::from_millis);
+    times
+        .find(|time| *time > elapsed)
+        .map_or(STEADY_POLL, |time| time - elapsed)
+}
+
+impl Monitor {
+    fn ending(self, reply: &Reply) -> Result<Option<Ending>, ArmError> {
+        #[derive(Deserialize)]
+        struct Operation {
+            status: String,
+            error: Option<Rejection>,
+        }
+        let Operation { status, error } = match (serde_json::from_slice(&reply.body), self) {
+            _ if reply.status == StatusCode::ACCEPTED => return Ok(None),
+            (Ok(operation), _) => operation,
+            (Err(_), Self::Location) => return Ok(Some(Ending::Succeeded)),
+            (Err(_), Self::AsyncOperation) => return Err(ArmError::unreadable("the operation")),
+        };
+        Ok(match status.to_ascii_lowercase().as_str() {
+            "succeeded" => Some(Ending::Succeeded),
+            "failed" => Some(Ending::Failed(error.unwrap_or_default())),
+            "canceled" | "cancelled" => {
+                Some(Ending::Failed(error.unwrap_or_else(Rejection::preempted)))
+            }
+            _ => None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn poll_times() -> impl Iterator<Item = Duration> {
+        let next = |&time: &Duration| Some(time + pause_at(time));
+        std::iter::successors(Some(Duration::ZERO), next).skip(1)
+    }
+
+    #[test]
+    fn short_operations_are_seen_soon() {
+        for (takes, seen_by) in [(0, 20), (3000, 3300), (8600, 9500)] {
+            let seen = poll_times().find(|time| time.as_millis() >= takes).unwrap();
+            assert!(
+                seen.as_millis() <= seen_by,
+                "{takes} ms is seen after {seen:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_schedule_fits_the_poll_quota() {
+        for (earlier, time) in (0..).zip(poll_times().take(200)) {
+            assert!(earlier < 45 + time.as_secs() / 4);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn only_the_word_succeeded_is_success(status in "Succeeded|InProgress|Failed|\\PC{0,9}", cut in 0_usize..40) {
+            let mut body = serde_json::json!({"status": status}).to_string().into_bytes();
+            let is_whole = cut >= body.len();
+            body.truncate(cut);
+            let reply = Reply { status: StatusCode::OK, headers: Default::default(), body: body.into() };
+            let succeeded = matches!(Monitor::AsyncOperation.ending(&reply), Ok(Some(Ending::Succeeded)));
+            prop_assert_eq!(succeeded, is_whole && status == "Succeeded");
+        }
+    }
+}

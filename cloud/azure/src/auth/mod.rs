@@ -1,0 +1,119 @@
+//! Access tokens: one renewal at a time, made early enough that an outage of the login service
+//! goes unnoticed for a while.
+
+mod certificate;
+mod login;
+mod transport;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use azure_identity_core::time::OffsetDateTime;
+use berth_provider::SetupError;
+use berth_state::Failure;
+use reqwest::header::HeaderValue;
+use tokio::time::{Instant, timeout};
+
+pub(crate) use self::login::{Login, Proof};
+use self::transport::LoginTransport;
+use crate::http::Http;
+use crate::lock;
+
+const LONGEST_LOGIN: Duration = Duration::from_secs(20);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// Spares the login service when logins fail, or when ARM rejects every token.
+const PAUSE_BETWEEN_LOGINS: Duration = Duration::from_secs(2);
+
+pub(crate) struct Tokens {
+    login: Login,
+    scope: String,
+    transport: Arc<LoginTransport>,
+    token: Mutex<Option<Token>>,
+    /// Locked for the length of a renewal.
+    last_failure: tokio::sync::Mutex<Option<(Instant, Failure)>>,
+}
+
+#[derive(Clone)]
+struct Token {
+    header: HeaderValue,
+    issued: Instant,
+    renew_at: Instant,
+    expires: Instant,
+}
+
+impl Tokens {
+    pub(crate) fn new(login: Login, scope: String) -> Result<Self, SetupError> {
+        let transport = Arc::new(LoginTransport(Http::new(login.endpoint().clone())?));
+        // Files that cannot be used are better reported at the start than at the first attach.
+        login
+            .credential(&transport)
+            .map_err(|failure| SetupError(failure.to_string()))?;
+        Ok(Self {
+            login,
+            scope,
+            transport,
+            token: Mutex::default(),
+            last_failure: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// The value of the `Authorization` header.
+    pub(crate) async fn authorization(&self) -> Result<HeaderValue, Failure> {
+        let mut last_failure = match (self.last_failure.try_lock(), self.valid()) {
+            (Ok(renewal), _) => renewal,
+            (Err(_), Some(token)) => return Ok(token.header),
+            (Err(_), None) => self.last_failure.lock().await,
+        };
+        if let Some(token) = self.valid().filter(|token| Instant::now() < token.renew_at) {
+            return Ok(token.header);
+        }
+        let failure = match &*last_failure {
+            Some((at, failure)) if at.elapsed() < PAUSE_BETWEEN_LOGINS => failure.clone(),
+            _ => match self.log_in().await {
+                Ok(token) => return Ok(lock(&self.token).insert(token).header.clone()),
+                Err(failure) => {
+                    tracing::warn!(%failure, "the Azure login failed");
+                    last_failure.insert((Instant::now(), failure)).1.clone()
+                }
+            },
+        };
+        self.valid().map(|token| token.header).ok_or(failure)
+    }
+
+    /// ARM did not accept the token, so get another soon.
+    pub(crate) fn rejected(&self) {
+        if let Some(token) = &mut *lock(&self.token) {
+            token.renew_at = token.renew_at.min(token.issued + PAUSE_BETWEEN_LOGINS);
+        }
+    }
+
+    fn valid(&self) -> Option<Token> {
+        let token = lock(&self.token).clone();
+        token.filter(|token| Instant::now() < token.expires)
+    }
+
+    /// A new credential each time has no cache to get in the way, and reads its files again.
+    async fn log_in(&self) -> Result<Token, Failure> {
+        let failed =
+            |cause: &str| Failure::new(format!("cannot log in with the {}: {cause}", self.login));
+        let credential = self.login.credential(&self.transport)?;
+        let issued = Instant::now();
+        let token = timeout(LONGEST_LOGIN, credential.get_token(&[&self.scope], None))
+            .await
+            .map_err(|_| failed("no reply in time"))?
+            .map_err(|error| failed(&transport::cause(&error)))?;
+        let mut header = HeaderValue::try_from(format!("Bearer {}", token.token.secret()))
+            .ok()
+            .filter(|_| !token.token.secret().is_empty())
+            .ok_or_else(|| failed(transport::NO_TOKEN))?;
+        header.set_sensitive(true);
+        let lifetime = Duration::try_from(token.expires_on - OffsetDateTime::now_utc());
+        let lifetime = lifetime.unwrap_or_default().min(LONGEST_LIFETIME);
+        Ok(Token {
+            header,
+            issued,
+            renew_at: issued + lifetime / 2,
+            expires: issued + lifetime,
+        })
+    }
+}

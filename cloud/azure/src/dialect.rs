@@ -1,0 +1,120 @@
+//! How Kubernetes names Azure's disks and machines.
+
+use std::time::Duration;
+
+use berth_state::{
+    Batching, Dialect, DiskId, DriverName, MachineId, NodeId, Pacing, ProviderId, Unserved,
+    VolumeHandle,
+};
+
+use crate::id::{DiskPath, VmPath};
+
+const COMPUTE: &str = "/subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Compute";
+
+#[derive(Debug)]
+pub(crate) struct AzureDialect;
+
+impl Dialect for AzureDialect {
+    fn driver(&self) -> DriverName {
+        "disk.csi.azure.com".into()
+    }
+
+    fn disk(&self, handle: &VolumeHandle) -> Result<DiskId, Unserved> {
+        disk_path(handle.as_str()).map(|disk| disk.id())
+    }
+
+    /// The driver's node ID is only the node's name, which says neither where the VM is nor,
+    /// in a scale set, what it is called.
+    fn machine(&self, _: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved> {
+        let provider = provider.ok_or_else(|| Unserved("the Node has no providerID".into()))?;
+        match provider.as_str().split_once("://") {
+            Some((scheme, id)) if scheme.eq_ignore_ascii_case("azure") => self.stored_machine(id),
+            _ => Err(Unserved(
+                "the providerID does not start with azure://".into(),
+            )),
+        }
+    }
+
+    fn stored_machine(&self, stored: &str) -> Result<MachineId, Unserved> {
+        vm_path(stored).map(|vm| vm.id())
+    }
+
+    fn account<'a>(&self, machine: &'a MachineId) -> &'a str {
+        machine.as_str().split('/').nth(2).unwrap_or_default()
+    }
+
+    fn device_key(&self) -> &'static str {
+        "LUN"
+    }
+
+    fn pacing(&self) -> Pacing {
+        Pacing {
+            // An accepted update shows in the VM at once, so only a request that is still on its
+            // way can surprise. ARM gives up on those after a minute.
+            settling_time: Duration::from_secs(90),
+            read_lag: Duration::ZERO,
+            batching: Batching::PerMachine,
+        }
+    }
+}
+
+pub(crate) fn disk_path(id: &str) -> Result<DiskPath, Unserved> {
+    DiskPath::parse(id).ok_or_else(|| {
+        Unserved(format!(
+            "the volume handle is not that of a managed disk: expected {COMPUTE}/disks/NAME"
+        ))
+    })
+}
+
+pub(crate) fn vm_path(id: &str) -> Result<VmPath, Unserved> {
+    VmPath::parse(id).ok_or_else(|| {
+        Unserved(format!(
+            "the machine is not an Azure VM: expected {COMPUTE}, then /virtualMachines/NAME or \
+             /virtualMachineScaleSets/NAME/virtualMachines/NUMBER"
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::COMPUTE;
+
+    fn machine(provider_id: Option<&str>) -> Result<MachineId, Unserved> {
+        AzureDialect.machine(&"node".into(), provider_id.map(ProviderId::new).as_ref())
+    }
+
+    #[test]
+    fn the_provider_id_names_the_machine_and_its_account() {
+        let id = machine(Some(&format!("azure://{COMPUTE}/virtualMachines/VM"))).unwrap();
+        assert_eq!(AzureDialect.stored_machine(id.as_str()), Ok(id.clone()));
+        assert_eq!(
+            AzureDialect.account(&id),
+            "00000000-0000-0000-0000-00000000000a"
+        );
+    }
+
+    #[test]
+    fn a_machine_is_never_guessed_from_the_nodes_name() {
+        for provider_id in [
+            None,
+            Some(""),
+            Some("aws:///zone/i-1"),
+            Some("azure://node"),
+        ] {
+            assert!(machine(provider_id).is_err(), "{provider_id:?}");
+        }
+    }
+
+    #[test]
+    fn an_unmanaged_disk_is_not_served() {
+        let handle = "https://account.blob.core.windows.net/vhds/disk.vhd".into();
+        assert!(
+            AzureDialect
+                .disk(&handle)
+                .unwrap_err()
+                .0
+                .contains("managed disk")
+        );
+    }
+}

@@ -1,0 +1,218 @@
+//! HTTP that carries credentials: to one origin only, without redirects, bounded in time and size.
+
+use std::fmt;
+use std::time::Duration;
+
+use berth_provider::{SetupError, with_causes};
+use berth_state::Failure;
+use bytes::{Bytes, BytesMut};
+use reqwest::header::HeaderMap;
+use reqwest::{Method, RequestBuilder, StatusCode, redirect};
+use url::{Host, Url};
+
+/// A page of 1,000 VMs with 64 disks each is about half of this.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A scheme, host and port that may be trusted with credentials.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Endpoint(Url);
+
+impl Endpoint {
+    /// The error completes a sentence that starts with the setting's name.
+    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
+        let url = if text.contains("://") {
+            Url::parse(text)
+        } else {
+            Url::parse(&format!("https://{text}"))
+        };
+        let url = url.map_err(|_| "is not a URL")?;
+        let is_loopback = match url.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        };
+        if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback) {
+            return Err("must use https, except on loopback");
+        }
+        if url.as_str().trim_end_matches('/') != url.origin().ascii_serialization() {
+            return Err("must have no user, path or query");
+        }
+        Ok(Self(url))
+    }
+
+    /// The VM's own metadata service, which has no TLS.
+    pub(crate) fn instance_metadata() -> Result<Self, url::ParseError> {
+        Url::parse("http://169.254.169.254").map(Self)
+    }
+
+    pub(crate) fn url(&self) -> &Url {
+        &self.0
+    }
+
+    /// `url`'s path and query, at this endpoint.
+    pub(crate) fn rebase(&self, url: &Url) -> Url {
+        let mut rebased = self.0.clone();
+        rebased.set_path(url.path());
+        rebased.set_query(url.query());
+        rebased
+    }
+
+    /// A link from a reply, unless it leads somewhere else.
+    pub(crate) fn own_link(&self, link: &str) -> Option<Url> {
+        let url = Url::parse(link).ok()?;
+        (url.origin() == self.0.origin()).then(|| self.rebase(&url))
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.origin().ascii_serialization())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Http {
+    client: reqwest::Client,
+    endpoint: Endpoint,
+}
+
+pub(crate) struct Reply {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HttpError {
+    #[error(transparent)]
+    NotSent(Failure),
+    /// The request may have arrived.
+    #[error(transparent)]
+    NoReply(Failure),
+}
+
+impl Http {
+    pub(crate) fn new(endpoint: Endpoint) -> Result<Self, SetupError> {
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(REQUEST_TIMEOUT);
+        if endpoint.0.scheme() == "http" {
+            // Plain text must not leave the machine, and needs no trust store.
+            builder = builder.no_proxy().tls_certs_only([]);
+        }
+        let client = builder.build().map_err(|error| {
+            SetupError(format!(
+                "cannot set up TLS for Azure: {}",
+                with_causes(&error)
+            ))
+        })?;
+        Ok(Self { client, endpoint })
+    }
+
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// A request for `url`'s path and query. Whatever host it names, it goes to the endpoint.
+    pub(crate) fn request(&self, method: Method, url: &Url) -> RequestBuilder {
+        self.client.request(method, self.endpoint.rebase(url))
+    }
+
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Reply, HttpError> {
+        let mut response = request.send().await.map_err(|error| self.failed(error))?;
+        let mut body = BytesMut::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(error))? {
+            if body.len() + chunk.len() > MAX_REPLY_BYTES {
+                let limit = MAX_REPLY_BYTES >> 20;
+                let text = format!("a reply from {} is over {limit} MiB", self.endpoint);
+                return Err(HttpError::NoReply(Failure::new(text)));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Reply {
+            status: response.status(),
+            headers: std::mem::take(response.headers_mut()),
+            body: body.freeze(),
+        })
+    }
+
+    fn failed(&self, error: reqwest::Error) -> HttpError {
+        let not_sent = error.is_connect() || error.is_builder();
+        // An operation's URL is signed, and differs each time.
+        let cause = with_causes(&error.without_url());
+        let failure = Failure::new(format!("no reply from {}: {cause}", self.endpoint));
+        if not_sent {
+            HttpError::NotSent(failure)
+        } else {
+            HttpError::NoReply(failure)
+        }
+    }
+}
+
+impl Reply {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        let seconds: u32 = self.header("retry-after")?.trim().parse().ok()?;
+        Some(Duration::from_secs(seconds.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn plain_http_is_for_loopback_only() {
+        for text in ["http://127.0.0.1:1", "http://[::1]:1/", "http://localhost"] {
+            assert!(Endpoint::parse(text).is_ok(), "{text}");
+        }
+        for text in [
+            "http://arm.invalid",
+            "http://localhost.invalid",
+            "ftp://localhost",
+        ] {
+            assert!(Endpoint::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_endpoint_is_only_an_origin() {
+        assert_eq!(
+            Endpoint::parse("ARM.invalid"),
+            Endpoint::parse("https://arm.invalid:443/")
+        );
+        for text in [
+            "https://a:b@arm.invalid",
+            "arm.invalid/path",
+            "arm.invalid/?q",
+        ] {
+            assert!(Endpoint::parse(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_link_never_leaves_the_origin(
+            link in "https?://(arm\\.invalid)?[a-z@:./\\\\0-9?#]{0,8}(arm\\.invalid)?(/a\\?b)?",
+        ) {
+            let endpoint = Endpoint::parse("https://arm.invalid").unwrap();
+            if let Some(url) = endpoint.own_link(&link) {
+                prop_assert!(url.as_str().starts_with("https://arm.invalid/"));
+            }
+        }
+    }
+}

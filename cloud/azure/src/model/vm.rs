@@ -1,0 +1,294 @@
+//! A VM of any kind.
+
+use berth_state::{DiskId, Power, Slot};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Lun;
+use crate::id::DiskPath;
+
+#[derive(Debug)]
+pub(crate) struct Vm {
+    pub(crate) etag: Option<String>,
+    pub(crate) provisioning: Provisioning,
+    pub(crate) power: Power,
+    pub(crate) boot_disk: Option<DiskId>,
+    pub(crate) boot_encryption_set: Option<String>,
+    /// What the VM is meant to hold. See [`Self::vouches_for`] for what it does.
+    pub(crate) data_disks: Vec<DataDisk>,
+}
+
+/// How the VM's last update went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Provisioning {
+    Succeeded,
+    Failed,
+    Deleting,
+    /// Any other state, or none.
+    UnderWay,
+}
+
+#[derive(Debug)]
+pub(crate) struct DataDisk {
+    pub(crate) lun: Lun,
+    /// None for an unmanaged disk, which still takes up its LUN.
+    pub(crate) disk: Option<DiskId>,
+    pub(crate) leaving: bool,
+    pub(crate) forced: bool,
+    /// The instance view says that this very disk was provisioned.
+    pub(crate) provisioned: bool,
+    /// The entry as it came, for an update that must repeat it.
+    pub(crate) json: Box<RawValue>,
+}
+
+impl Vm {
+    pub(crate) fn parse(json: &[u8]) -> serde_json::Result<Self> {
+        let Wire { etag, properties } = serde_json::from_slice::<Wire<Properties>>(json)?;
+        let view = properties.instance_view.unwrap_or_default();
+        let storage = properties.storage_profile;
+        let boot = storage
+            .os_disk
+            .and_then(|disk| disk.managed_disk)
+            .unwrap_or_default();
+        let entries = storage.data_disks.into_iter().flatten();
+        let state = properties.provisioning_state.unwrap_or_default();
+        Ok(Self {
+            etag,
+            provisioning: match state.to_ascii_lowercase().as_str() {
+                "succeeded" => Provisioning::Succeeded,
+                "failed" | "canceled" => Provisioning::Failed,
+                "deleting" => Provisioning::Deleting,
+                _ => Provisioning::UnderWay,
+            },
+            power: view.power(),
+            boot_disk: boot.disk(),
+            boot_encryption_set: boot.disk_encryption_set.and_then(|set| set.id),
+            data_disks: entries
+                .map(|json| DataDisk::parse(json, &view))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub(crate) fn entry(&self, disk: &DiskId) -> Option<&DataDisk> {
+        self.data_disks
+            .iter()
+            .find(|entry| entry.disk.as_ref() == Some(disk))
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        matches!(
+            self.provisioning,
+            Provisioning::Succeeded | Provisioning::Failed
+        )
+    }
+
+    /// Whether the disk is really there. A VM can be `Failed` for months over something else, such
+    /// as an extension; then the disk's own status decides.
+    pub(crate) fn vouches_for(&self, entry: &DataDisk) -> bool {
+        !entry.leaving && (self.provisioning == Provisioning::Succeeded || entry.provisioned)
+    }
+
+    pub(crate) fn is_settled(&self, entry: &DataDisk) -> bool {
+        self.is_idle() && self.vouches_for(entry)
+    }
+
+    pub(crate) fn slots(&self) -> Vec<Slot> {
+        let slot = |entry: &DataDisk| {
+            Some(Slot {
+                disk: entry.disk.clone()?,
+                device: entry.lun.device(),
+                settled: self.is_settled(entry),
+            })
+        };
+        self.data_disks.iter().filter_map(slot).collect()
+    }
+}
+
+/// The power state alone, from a reply that may have no storage profile.
+pub(crate) fn power_of(json: &[u8]) -> serde_json::Result<Power> {
+    let wire: Wire<StatusOnly> = serde_json::from_slice(json)?;
+    Ok(wire.properties.instance_view.unwrap_or_default().power())
+}
+
+impl DataDisk {
+    fn parse(json: Box<RawValue>, view: &InstanceView) -> serde_json::Result<Self> {
+        let entry: Entry = serde_json::from_str(json.get())?;
+        Ok(Self {
+            lun: entry.lun,
+            disk: entry.managed_disk.and_then(|managed| managed.disk()),
+            leaving: entry.to_be_detached.unwrap_or(false),
+            forced: entry.detach_option.is_some(),
+            provisioned: entry.name.is_some_and(|name| view.has_provisioned(&name)),
+            json,
+        })
+    }
+}
+
+impl InstanceView {
+    fn power(&self) -> Power {
+        let has = |code| has_status(&self.statuses, code);
+        if has("PowerState/running") {
+            Power::Running
+        } else if has("HibernationState/Hibernated") {
+            Power::Hibernated
+        } else if has("PowerState/stopped") || has("PowerState/deallocated") {
+            Power::Stopped
+        } else {
+            Power::Changing
+        }
+    }
+
+    /// The view knows disks by name only, so a name that occurs twice proves nothing.
+    fn has_provisioned(&self, name: &str) -> bool {
+        let is_named = |disk: &&DiskView| {
+            disk.name
+                .as_ref()
+                .is_some_and(|n| n.eq_ignore_ascii_case(name))
+        };
+        let mut named = self.disks.iter().flatten().filter(is_named);
+        match (named.next(), named.next()) {
+            (Some(disk), None) => has_status(&disk.statuses, "ProvisioningState/succeeded"),
+            _ => false,
+        }
+    }
+}
+
+fn has_status(statuses: &Option<Vec<Status>>, code: &str) -> bool {
+    let mut codes = statuses
+        .iter()
+        .flatten()
+        .filter_map(|status| status.code.as_ref());
+    codes.any(|other| other.eq_ignore_ascii_case(code))
+}
+
+impl ManagedDisk {
+    fn disk(&self) -> Option<DiskId> {
+        DiskPath::parse(self.id.as_ref()?).map(|path| path.id())
+    }
+}
+
+#[derive(Deserialize)]
+struct Wire<P> {
+    etag: Option<String>,
+    properties: P,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Properties {
+    provisioning_state: Option<String>,
+    /// Required, so that a partial reply does not pass for a VM without disks.
+    storage_profile: StorageProfile,
+    instance_view: Option<InstanceView>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StatusOnly {
+    instance_view: Option<InstanceView>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StorageProfile {
+    os_disk: Option<OsDisk>,
+    data_disks: Option<Vec<Box<RawValue>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct OsDisk {
+    managed_disk: Option<ManagedDisk>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    lun: Lun,
+    name: Option<String>,
+    managed_disk: Option<ManagedDisk>,
+    to_be_detached: Option<bool>,
+    detach_option: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ManagedDisk {
+    id: Option<String>,
+    disk_encryption_set: Option<Reference>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    id: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct InstanceView {
+    statuses: Option<Vec<Status>>,
+    disks: Option<Vec<DiskView>>,
+}
+
+#[derive(Deserialize)]
+struct DiskView {
+    name: Option<String>,
+    statuses: Option<Vec<Status>>,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    code: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{entry, seeded, vm};
+
+    #[test]
+    fn a_listed_disk_is_settled_only_with_evidence() {
+        for (state, provisioned, settled) in [
+            ("Succeeded", false, true),
+            ("Updating", true, false),
+            ("Failed", false, false),
+            ("Failed", true, true),
+            ("SomethingNew", true, false),
+        ] {
+            let provisioned: &[_] = if provisioned { &["A"] } else { &[] };
+            let vm = vm(state, &[entry("a", 3)], provisioned);
+            assert_eq!(vm.slots()[0].settled, settled, "{state}");
+        }
+    }
+
+    #[test]
+    fn an_unmanaged_disk_has_a_lun_but_no_slot() {
+        let vm = vm("Succeeded", &[json!({"lun": 0, "vhd": {"uri": "u"}})], &[]);
+        assert_eq!((vm.data_disks.len(), vm.slots().len()), (1, 0));
+    }
+
+    #[test]
+    fn a_partial_reply_is_not_a_vm_without_disks() {
+        assert!(Vm::parse(br#"{"properties": {"provisioningState": "Succeeded"}}"#).is_err());
+        assert!(Vm::parse(br#"{"properties": {"storageProfile": {"dataDisks": [{}]}}}"#).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn only_an_explicit_state_means_stopped(codes in prop::collection::vec(
+            "PowerState/(running|stopp(ed|ing)|deallocat(ed|ing)|starting)|HibernationState/Hibernated|\\PC{0,9}",
+            0..3,
+        )) {
+            let statuses: Vec<_> = codes.iter().map(|code| json!({"code": code})).collect();
+            let json = json!({"properties": {"instanceView": {"statuses": statuses}}});
+            let has = |word: &str| codes.iter().any(|code| code.ends_with(word));
+            let stopped = (has("stopped") || has("deallocated")) && !has("Hibernated") && !has("running");
+            let power = power_of(json.to_string().as_bytes()).unwrap();
+            prop_assert_eq!(power == Power::Stopped, stopped);
+        }
+    }
+}

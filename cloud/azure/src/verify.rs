@@ -1,0 +1,97 @@
+//! Where disks are: for many machines by listing, and for single disks by fresh reads.
+
+use berth_provider::Urgency;
+use berth_state::{DiskId, Failure, Location, MachineId, Reading, Slot};
+use futures::future::join_all;
+
+use crate::arm::{Arm, Listing, reading};
+use crate::dialect::{disk_path, vm_path};
+use crate::groups::read_in_groups;
+use crate::id::{Pool, VmPath};
+use crate::model::Vm;
+
+/// Up to this many VMs of a pool are read one by one when somebody waits for the answer.
+const FEW: usize = 3;
+
+pub(crate) async fn verify(
+    arm: &Arm,
+    machines: &[MachineId],
+    urgency: Urgency,
+) -> Vec<(MachineId, Reading<Vec<Slot>>)> {
+    read_in_groups(
+        machines,
+        |vm| vm.pool.clone(),
+        |pool, vms| verify_pool(arm, pool, vms, urgency),
+    )
+    .await
+}
+
+async fn verify_pool(
+    arm: &Arm,
+    pool: Pool,
+    vms: Vec<VmPath>,
+    urgency: Urgency,
+) -> Vec<Reading<Vec<Slot>>> {
+    let listing = Listing::Pool(pool);
+    let prefers_gets = urgency != Urgency::Background || !arm.may_list(&listing);
+    if prefers_gets && vms.len() <= FEW && vms.iter().all(|vm| arm.may_watch(vm)) {
+        let lookups = join_all(vms.iter().map(|vm| arm.vm(vm, urgency))).await;
+        return lookups
+            .into_iter()
+            .map(|vm| reading(vm).map(|vm| vm.slots()))
+            .collect();
+    }
+    let slots = |json: &[u8]| Vm::parse(json).map(|vm| vm.slots());
+    match arm.list(&listing, &vms, slots, urgency).await {
+        Ok(lookups) => lookups.into_iter().map(reading).collect(),
+        Err(error) => vec![reading(Err(error)); vms.len()],
+    }
+}
+
+pub(crate) async fn locate(
+    arm: &Arm,
+    machine: &MachineId,
+    disks: &[DiskId],
+) -> Vec<(DiskId, Reading<Location>)> {
+    let vm = match vm_path(machine.as_str()) {
+        Ok(path) => arm.vm(&path, Urgency::Shared).await.map_err(Failure::new),
+        Err(unserved) => Err(Failure::new(unserved)),
+    };
+    let locate = async |disk: &DiskId| match &vm {
+        Ok(vm) => locate_disk(arm, machine, vm.as_ref(), disk).await,
+        Err(failure) => Reading::Unknown(failure.clone()),
+    };
+    let readings = join_all(disks.iter().map(locate)).await;
+    disks.iter().cloned().zip(readings).collect()
+}
+
+async fn locate_disk(
+    arm: &Arm,
+    machine: &MachineId,
+    vm: Option<&Vm>,
+    disk: &DiskId,
+) -> Reading<Location> {
+    if let Some(vm) = vm {
+        if vm.boot_disk.as_ref() == Some(disk) {
+            return Reading::Unknown(Failure::new("the disk is the VM's boot disk"));
+        }
+        match vm.entry(disk) {
+            Some(entry) if vm.is_settled(entry) => {
+                return Reading::Found(Location::Here(entry.lun.device()));
+            }
+            Some(_) => return Reading::Found(Location::Changing),
+            None => {}
+        }
+    }
+    let path = match disk_path(disk.as_str()) {
+        Ok(path) => path,
+        Err(unserved) => return Reading::Unknown(Failure::new(unserved)),
+    };
+    reading(arm.disk(&path, Urgency::Shared).await).map(|disk| {
+        if disk.holders.contains(machine) {
+            Location::Changing
+        } else {
+            Location::Elsewhere(disk.holders.into_iter().collect())
+        }
+    })
+}
