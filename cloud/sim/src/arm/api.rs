@@ -64,9 +64,10 @@ impl Service {
                 serve(&mut tenant, request, changes),
             )
                 .into_response(),
-            Err(wait) => {
-                let retry_after = [(RETRY_AFTER, whole_seconds(wait))];
-                (retry_after, Error::throttled(tenant.quirks)).into_response()
+            Err(throttled) => {
+                let retry_after = [(RETRY_AFTER, whole_seconds(throttled.wait))];
+                let headroom = AppendHeaders(throttled.headroom);
+                (headroom, retry_after, Error::throttled(tenant.quirks)).into_response()
             }
         })
     }

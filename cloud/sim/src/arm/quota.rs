@@ -9,6 +9,7 @@ use super::{
 use crate::bucket::Bucket;
 
 const FEWEST_WORTH_SWEEPING: usize = 1024;
+const POLICIES_HEADER: &str = "x-ms-ratelimit-remaining-resource";
 
 /// One of Compute's throttling policies. Rates are a capacity and a refill per minute.
 struct Policy {
@@ -48,6 +49,13 @@ impl Policy {
 /// The headers that say what is left.
 pub(super) type Headroom = Vec<(&'static str, String)>;
 
+/// A call that a quota refused.
+pub(super) struct Throttled {
+    pub(super) wait: Duration,
+    /// Compute names the policy that is used up. ARM's own limits name nothing.
+    pub(super) headroom: Headroom,
+}
+
 #[derive(Default)]
 pub(super) struct Quotas {
     buckets: HashMap<(&'static str, String), Bucket>,
@@ -56,7 +64,7 @@ pub(super) struct Quotas {
 
 impl Quotas {
     /// Charges a call about `resource`, or says how long it has to wait.
-    pub(super) fn charge(&mut self, route: &Route, resource: &Key) -> Result<Headroom, Duration> {
+    pub(super) fn charge(&mut self, route: &Route, resource: &Key) -> Result<Headroom, Throttled> {
         self.sweep();
         let subscription = resource.subscription();
         let (header, bucket) = match route {
@@ -69,7 +77,12 @@ impl Quotas {
                 Bucket::per_second(250, 25),
             ),
         };
-        let left = self.take(header, subscription, bucket)?;
+        let left = self
+            .take(header, subscription, bucket)
+            .map_err(|wait| Throttled {
+                wait,
+                headroom: Vec::new(),
+            })?;
         let mut headroom = vec![(header, left.to_string())];
 
         if let Some(policy) = Policy::of(route, resource) {
@@ -80,11 +93,16 @@ impl Quotas {
             let mut remaining = Vec::new();
             for (id, scope, rate) in scopes {
                 if let Some((capacity, refill)) = rate {
-                    let left = self.take(policy.name, id, Bucket::per_minute(capacity, refill))?;
+                    let taken = self.take(policy.name, id, Bucket::per_minute(capacity, refill));
+                    let left = taken.unwrap_or(0);
                     remaining.push(format!("Microsoft.Compute/{}{scope};{left}", policy.name));
+                    if let Err(wait) = taken {
+                        headroom.push((POLICIES_HEADER, remaining.join(",")));
+                        return Err(Throttled { wait, headroom });
+                    }
                 }
             }
-            headroom.push(("x-ms-ratelimit-remaining-resource", remaining.join(",")));
+            headroom.push((POLICIES_HEADER, remaining.join(",")));
         }
         Ok(headroom)
     }
