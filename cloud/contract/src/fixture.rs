@@ -64,6 +64,12 @@ impl Fixture {
         calls.filter(Call::is_mutation).collect()
     }
 
+    /// How many attaches and detaches the cloud accepted.
+    pub fn accepted_mutations(&self) -> usize {
+        let mutations = self.mutations();
+        mutations.iter().filter(|call| call.status < 300).count()
+    }
+
     /// How many reads and polls reached the cloud.
     pub fn reads(&self) -> usize {
         let is_read = |call: &&Call| matches!(call.kind, CallKind::Read | CallKind::Poll);

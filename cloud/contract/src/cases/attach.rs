@@ -25,8 +25,9 @@ pub async fn attach_is_not_reported_while_the_operation_runs(f: Fixture) {
 pub async fn a_repeated_attach_is_done_without_a_call(f: Fixture) {
     let (node, disk) = (machine(&f, "node"), f.cloud.add_disk());
     f.attach(&node, &disk).await;
+    f.cloud.take_calls();
     assert_eq!(f.attach(&node, &disk).await, f.truly_attached(&node, &disk));
-    assert_eq!(f.mutations().len(), 1);
+    assert!(f.mutations().is_empty());
 }
 
 pub async fn an_attach_under_way_is_awaited_and_not_sent_again(f: Fixture) {
@@ -41,9 +42,7 @@ pub async fn an_attach_under_way_is_awaited_and_not_sent_again(f: Fixture) {
     let outcome = while_held(&f, f.attach(&node, &disk), several_reads(&f)).await;
 
     assert_eq!(outcome, f.truly_attached(&node, &disk));
-    let mutations = f.mutations();
-    let accepted = mutations.iter().filter(|call| call.status < 300);
-    assert_eq!(accepted.count(), 1);
+    assert_eq!(f.accepted_mutations(), 1);
 }
 
 pub async fn disks_that_arrive_together_get_different_devices(f: Fixture) {

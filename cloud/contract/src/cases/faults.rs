@@ -73,8 +73,10 @@ pub async fn a_lost_reply_gives_unknown_or_the_truth(f: Fixture) {
     if !matches!(outcome, Outcome::Unknown(_)) {
         assert_eq!(outcome, f.truly_attached(&node, &disk));
     }
+    f.cloud.clear_faults();
     assert_eq!(f.attach(&node, &disk).await, f.truly_attached(&node, &disk));
 
+    f.cloud.inject(on_changes(Fault::LoseReply));
     let outcome = f.detach(&node, &disk).await;
     if !matches!(outcome, Outcome::Unknown(_)) {
         assert_eq!(outcome, Outcome::Detached);
@@ -85,6 +87,7 @@ pub async fn a_lost_reply_gives_unknown_or_the_truth(f: Fixture) {
 pub async fn failing_polls_cause_no_second_send(f: Fixture) {
     let (node, disk) = (machine(&f, "node"), f.cloud.add_disk());
     let outage = async {
+        f.cloud.take_calls();
         let rule = FaultRule::new(Fault::ServerError);
         f.cloud.inject(rule.on(CallKind::Poll).on(CallKind::Read));
         let failed = || f.cloud.calls().into_iter().filter(|c| c.status >= 500);
@@ -95,7 +98,7 @@ pub async fn failing_polls_cause_no_second_send(f: Fixture) {
     let outcome = while_held(&f, f.attach(&node, &disk), outage).await;
 
     assert_eq!(outcome, f.truly_attached(&node, &disk));
-    assert_eq!(f.mutations().len(), 1);
+    assert!(f.mutations().is_empty());
 }
 
 pub async fn nothing_changes_without_the_lease(f: Fixture) {
