@@ -116,7 +116,9 @@ impl<'a> Sender<'a> {
                 self.note_sent(plan.purpose, &mut carried);
                 ending
             }
-            Err(ArmError::Rejected(rejection)) if is_delta && rules_out_the_call(&rejection) => {
+            Err(ArmError::Rejected(rejection))
+                if is_delta && rules_out_the_call(&rejection, plan) =>
+            {
                 self.route = Route::WholeList {
                     delta_refusal: Some(rejection),
                 };
@@ -133,7 +135,7 @@ impl<'a> Sender<'a> {
                 return Ok(Vec::new());
             }
             (Ending::Failed(rejection), Purpose::Work) => {
-                self.blame(&rejection, &mut carried);
+                self.blame(&rejection, vm, &mut carried);
                 return Ok(Vec::new());
             }
             (Ending::Unseen(failure), Purpose::Work) => Progress::Unseen(failure),
@@ -173,14 +175,16 @@ impl<'a> Sender<'a> {
 
     /// Fails the disks that are at fault and leaves the others to try again. If Azure does not
     /// say which they are, the disks go on in two halves.
-    fn blame(&self, rejection: &Rejection, carried: &mut [&mut Task<'_>]) {
+    fn blame(&self, rejection: &Rejection, vm: &Vm, carried: &mut [&mut Task<'_>]) {
         let cause = rejection.cause();
+        let is_named = |task: &Task<'_>| rejection.names(task.id());
+        let mut listed = vm.data_disks.iter().filter_map(|entry| entry.disk.as_ref());
+        let names_a_bystander =
+            !carried.iter().any(|task| is_named(task)) && listed.any(|disk| rejection.names(disk));
         let blames_all = carried.len() == 1
-            || matches!(
-                cause,
-                Cause::Forbidden | Cause::NotOffered | Cause::Frozen | Cause::Contention
-            );
-        let is_at_fault = |task: &Task<'_>| blames_all || rejection.names(&task.path.name);
+            || names_a_bystander
+            || matches!(cause, Cause::Forbidden | Cause::Frozen | Cause::Contention);
+        let is_at_fault = |task: &Task<'_>| blames_all || is_named(task);
         if !carried.iter().any(|task| is_at_fault(task)) {
             let (first, second) = carried.split_at_mut(carried.len() / 2);
             first
@@ -204,15 +208,21 @@ impl<'a> Sender<'a> {
         for task in carried.iter_mut().filter(|task| is_at_fault(task)) {
             task.progress = Progress::Failed(match cause {
                 Cause::Full { .. } if task.is_attach() => Outcome::NodeFull,
-                Cause::HeldElsewhere if task.is_attach() => Outcome::HeldElsewhere(Vec::new()),
+                Cause::HeldElsewhere if task.is_attach() && !names_a_bystander => {
+                    Outcome::HeldElsewhere(Vec::new())
+                }
                 _ => Outcome::Refused(failure.clone()),
             });
         }
     }
 }
 
-fn rules_out_the_call(rejection: &Rejection) -> bool {
-    matches!(rejection.cause(), Cause::Forbidden | Cause::NotOffered)
+fn rules_out_the_call(rejection: &Rejection, plan: &Plan) -> bool {
+    match rejection.cause() {
+        Cause::Forbidden => true,
+        Cause::NotOffered => !plan.carried.iter().any(|disk| rejection.names(disk)),
+        _ => false,
+    }
 }
 
 fn unmended(plan: &Plan, cause: &dyn std::fmt::Display) -> Vec<(DiskId, Outcome)> {

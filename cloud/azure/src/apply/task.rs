@@ -134,7 +134,7 @@ impl<'a> Task<'a> {
         self.with_disk(|disk| match disk {
             None => Step::Done(Outcome::MachineGone),
             // A deleted VM lets go of its disks some time after it has vanished.
-            Some(disk) if disk.holders.contains(machine) => Step::Wait,
+            Some(disk) if disk.may_be_held_by(machine) => Step::Wait,
             Some(_) => Step::Done(Outcome::Detached),
         })
     }
@@ -173,12 +173,12 @@ impl<'a> Task<'a> {
         if !scene.at_rest {
             return Step::Wait;
         }
-        if entry.leaving || self.made_entry {
+        if entry.leaving || self.made_entry && entry.provisioning == Some(Provisioning::Failed) {
             return Step::Clear;
         }
-        // An older entry may be mounted. It is cleared only if the disk itself denies it.
+        // The disk may be mounted, so the entry is cleared only if the disk itself denies it.
         self.with_disk(|disk| match disk {
-            Some(disk) if disk.holders.contains(scene.machine) => Step::Reapply,
+            Some(disk) if disk.may_be_held_by(scene.machine) => Step::Reapply,
             _ => Step::Clear,
         })
     }
@@ -213,10 +213,10 @@ impl<'a> Task<'a> {
         }
         // An update can drop an entry long before the disk is free.
         self.with_disk(|disk| match disk {
-            Some(disk) if disk.holders.contains(scene.machine) && scene.vm.is_idle() => Step::Done(
+            Some(disk) if disk.may_be_held_by(scene.machine) && scene.vm.is_idle() => Step::Done(
                 unknown("the VM no longer lists the disk, but still holds it"),
             ),
-            Some(disk) if disk.holders.contains(scene.machine) => Step::Wait,
+            Some(disk) if disk.may_be_held_by(scene.machine) => Step::Wait,
             _ => Step::Done(Outcome::Detached),
         })
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use berth_provider::Denied;
-use berth_state::{Failure, Outcome, Reading};
+use berth_state::{DiskId, Failure, Outcome, Reading};
 use reqwest::StatusCode;
 use serde::Deserialize;
 
@@ -106,7 +106,7 @@ pub(crate) struct Rejection {
 pub(crate) enum Cause {
     /// This identity may not make this call.
     Forbidden,
-    /// This call does not exist here.
+    /// The call does not exist here, unless the error [names](Rejection::names) a disk.
     NotOffered,
     /// The VM takes no change from anybody.
     Frozen,
@@ -151,17 +151,13 @@ impl Rejection {
                 limit: limit.and_then(|digits| digits.parse().ok()),
             };
         }
-        let is_not_offered = ["not supported", "unsupported", "not available"]
-            .iter()
-            .any(|words| message.contains(words) && message.contains("attachdetach"));
         match (self.status.map(|status| status.as_u16()), self.code()) {
-            _ if is_not_offered => Cause::NotOffered,
             // That one is about a disk or its encryption set, not about the call.
             (_, "LinkedAuthorizationFailed") => Cause::Other,
             (Some(403), _) => Cause::Forbidden,
             (Some(401), _) | (_, "ScopeLocked") => Cause::Frozen,
             _ if message.contains("marked for deletion") => Cause::Frozen,
-            (Some(404), _) if self.is_not_found() => Cause::Other,
+            _ if message.contains("not supported") => Cause::NotOffered,
             (Some(404 | 405 | 501), _)
             | (_, "InvalidResourceType" | "NoRegisteredProviderFound" | "UnsupportedAction") => {
                 Cause::NotOffered
@@ -175,8 +171,9 @@ impl Rejection {
         }
     }
 
-    /// Whether the error mentions a resource of this lower-case name.
-    pub(crate) fn names(&self, name: &str) -> bool {
+    /// Whether the error mentions this disk, by its name alone or within an ID.
+    pub(crate) fn names(&self, disk: &DiskId) -> bool {
+        let name = disk.as_str().rsplit('/').next().unwrap_or_default();
         let text = format!(
             "{} {}",
             self.message(),
@@ -233,7 +230,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::testing::{disk_id, seeded};
 
     fn rejection(status: u16, code: &str, message: &str) -> Rejection {
         let body = json!({"error": {"code": code, "message": message}}).to_string();
@@ -258,8 +255,8 @@ mod tests {
     #[test]
     fn a_disk_is_named_by_its_whole_name() {
         let rejection = rejection(400, "BadRequest", "Cannot attach /disks/PVC-10.");
-        assert!(rejection.names("pvc-10"));
-        assert!(!rejection.names("pvc-1"));
+        assert!(rejection.names(&disk_id("pvc-10")));
+        assert!(!rejection.names(&disk_id("pvc-1")));
     }
 
     proptest! {

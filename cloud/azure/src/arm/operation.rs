@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::pacer::Meter;
 use super::request::Draft;
-use super::{Arm, ArmError, Call, Rejection};
+use super::{Arm, ArmError, Call, Cause, Rejection};
 use crate::http::Reply;
 use crate::id::VmPath;
 
@@ -86,8 +86,7 @@ impl Arm {
             match polled {
                 Ok(Some(ending)) => return ending,
                 Ok(None) => failed_polls = 0,
-                // Behind a `Location`, a refused poll and a failed operation look alike.
-                Err(error @ ArmError::Rejected(_)) => return Ending::Unseen(Failure::new(error)),
+                Err(ArmError::Rejected(rejection)) => return monitor.rejected(rejection),
                 Err(error) if failed_polls + 1 == MAX_FAILED_POLLS => {
                     return Ending::Unseen(Failure::new(error));
                 }
@@ -107,6 +106,16 @@ fn pause_at(elapsed: Duration) -> Duration {
 }
 
 impl Monitor {
+    /// Behind a `Location`, a failed operation and a refused poll differ only in their cause.
+    fn rejected(self, rejection: Rejection) -> Ending {
+        match (self, rejection.cause()) {
+            (Self::AsyncOperation, _) | (_, Cause::Forbidden | Cause::Frozen) => {
+                Ending::Unseen(Failure::new(rejection))
+            }
+            (Self::Location, _) => Ending::Failed(rejection),
+        }
+    }
+
     fn ending(self, reply: &Reply) -> Result<Option<Ending>, ArmError> {
         #[derive(Deserialize)]
         struct Operation {

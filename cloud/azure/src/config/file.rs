@@ -39,7 +39,9 @@ pub(super) struct File(BTreeMap<&'static str, String>);
 pub(super) enum FileError {
     #[error("it is not a JSON or YAML object (see line {line})")]
     Syntax { line: u64 },
-    #[error("JSON has no comments; remove them")]
+    #[error("line {line} is indented with a tab, which YAML forbids")]
+    Tab { line: u64 },
+    #[error("a comment must start with // and have a line of its own")]
     Comment,
     #[error("{0} is given twice, with different values")]
     Ambiguous(&'static str),
@@ -51,12 +53,13 @@ pub(super) enum FileError {
 
 impl File {
     pub(super) fn parse(text: &str) -> Result<Self, FileError> {
+        let text = &tidy(text);
         let entries = match serde_json::from_str(text) {
             Ok(Entries::<&RawValue>(entries)) => from_json(entries)?,
             Err(error) if text.trim_start().starts_with('{') => {
                 // YAML forgives JSON a trailing comma. If that was not it, JSON knows the place.
                 from_yaml(text).map_err(|yaml| match yaml {
-                    FileError::Syntax { .. } => FileError::Syntax {
+                    FileError::Syntax { .. } | FileError::Tab { .. } => FileError::Syntax {
                         line: error.line() as u64,
                     },
                     other => other,
@@ -93,6 +96,28 @@ impl File {
     }
 }
 
+/// Drops `//` comment lines and the no-break spaces of text copied from a web page. Every line
+/// keeps its number.
+fn tidy(text: &str) -> String {
+    let lines = text.lines().map(|line| {
+        if line.trim_start().starts_with("//") {
+            ""
+        } else {
+            line
+        }
+    });
+    lines.collect::<Vec<_>>().join("\n").replace('\u{a0}', " ")
+}
+
+fn syntax_error(yaml: &str, line: u64) -> FileError {
+    let is_tabbed = |(number, text): (u64, &str)| number == line && text.starts_with('\t');
+    if (1..).zip(yaml.lines()).any(is_tabbed) {
+        FileError::Tab { line }
+    } else {
+        FileError::Syntax { line }
+    }
+}
+
 type Values = Vec<(&'static str, String)>;
 
 fn from_json(entries: Vec<(String, Option<&RawValue>)>) -> Result<Values, FileError> {
@@ -125,7 +150,7 @@ fn from_yaml(text: &str) -> Result<Values, FileError> {
         });
         match nested.and_then(|(key, _)| field(&key)) {
             Some(field) => FileError::NotScalar(field),
-            None => FileError::Syntax { line: line(error) },
+            None => syntax_error(text, line(error)),
         }
     })?;
     // YAML would take such a comment for the start of the next key, and that field would be lost.
@@ -207,13 +232,25 @@ mod tests {
     }
 
     #[test]
+    fn a_no_break_space_is_a_space() {
+        assert_eq!(secret("aadClientSecret:\u{a0}s"), Ok(Some("s".into())));
+    }
+
+    #[test]
+    fn a_tab_in_yaml_is_pointed_out() {
+        assert_eq!(secret("tags:\n\ta: b"), Err(FileError::Tab { line: 2 }));
+    }
+
+    #[test]
     fn a_trailing_comma_is_forgiven() {
         assert_eq!(secret(r#"{"aadClientSecret": "s",}"#), Ok(Some("s".into())));
     }
 
     #[test]
     fn a_comment_in_json_cannot_swallow_a_field() {
-        assert!(secret("{\n// note\n\"aadClientSecret\": \"s\"\n}").is_err());
+        let on_its_own_line = "{\n// note\n\"aadClientSecret\": \"s\"\n}";
+        assert_eq!(secret(on_its_own_line), Ok(Some("s".into())));
+        assert!(secret("{\"a\": 1, // note\n\"aadClientSecret\": \"s\"}").is_err());
         assert!(secret("{/* note */ \"aadClientSecret\": \"s\"}").is_err());
     }
 

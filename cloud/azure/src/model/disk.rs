@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_state::MachineId;
 use serde::Deserialize;
 
-use crate::id;
+use crate::id::{self, VmPath};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Disk {
@@ -20,6 +20,13 @@ const SMALLEST_UNCACHED_GIB: u64 = 4096;
 const UNCACHED_SKUS: [&str; 2] = ["PremiumV2_LRS", "UltraSSD_LRS"];
 
 impl Disk {
+    /// A holder whose ID has an unknown form could be any machine.
+    pub(crate) fn may_be_held_by(&self, machine: &MachineId) -> bool {
+        let may_be =
+            |holder: &MachineId| holder == machine || VmPath::parse(holder.as_str()).is_none();
+        self.holders.iter().any(may_be)
+    }
+
     pub(crate) fn parse(json: &[u8]) -> serde_json::Result<Self> {
         let wire: Wire = serde_json::from_slice(json)?;
         let properties = wire.properties;

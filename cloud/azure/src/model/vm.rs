@@ -2,6 +2,7 @@
 
 use berth_state::{DiskId, Power, Slot};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::Lun;
@@ -35,8 +36,8 @@ pub(crate) struct DataDisk {
     pub(crate) disk: Option<DiskId>,
     pub(crate) leaving: bool,
     pub(crate) forced: bool,
-    /// The instance view says that this very disk was provisioned.
-    pub(crate) provisioned: bool,
+    /// How the instance view says that this very disk fared, if it says that it has ended.
+    pub(crate) provisioning: Option<Provisioning>,
     /// The entry as it came, for an update that must repeat it.
     pub(crate) json: Box<RawValue>,
 }
@@ -85,7 +86,8 @@ impl Vm {
     /// Whether the disk is really there. A VM can be `Failed` for months over something else, such
     /// as an extension; then the disk's own status decides.
     pub(crate) fn vouches_for(&self, entry: &DataDisk) -> bool {
-        !entry.leaving && (self.provisioning == Provisioning::Succeeded || entry.provisioned)
+        let witnesses = [Some(self.provisioning), entry.provisioning];
+        !entry.leaving && witnesses.contains(&Some(Provisioning::Succeeded))
     }
 
     pub(crate) fn is_settled(&self, entry: &DataDisk) -> bool {
@@ -107,18 +109,21 @@ impl Vm {
 /// The power state alone, from a reply that may have no storage profile.
 pub(crate) fn power_of(json: &[u8]) -> serde_json::Result<Power> {
     let wire: Wire<StatusOnly> = serde_json::from_slice(json)?;
-    Ok(wire.properties.instance_view.unwrap_or_default().power())
+    Ok(wire.properties.instance_view.power())
 }
 
 impl DataDisk {
     fn parse(json: Box<RawValue>, view: &InstanceView) -> serde_json::Result<Self> {
         let entry: Entry = serde_json::from_str(json.get())?;
+        if entry.is_anonymous() {
+            return Err(serde::de::Error::missing_field("managedDisk.id"));
+        }
         Ok(Self {
             lun: entry.lun,
             disk: entry.managed_disk.and_then(|managed| managed.disk()),
             leaving: entry.to_be_detached.unwrap_or(false),
             forced: entry.detach_option.is_some(),
-            provisioned: entry.name.is_some_and(|name| view.has_provisioned(&name)),
+            provisioning: entry.name.and_then(|name| view.provisioning_of(&name)),
             json,
         })
     }
@@ -139,26 +144,50 @@ impl InstanceView {
     }
 
     /// The view knows disks by name only, so a name that occurs twice proves nothing.
-    fn has_provisioned(&self, name: &str) -> bool {
+    fn provisioning_of(&self, name: &str) -> Option<Provisioning> {
         let is_named = |disk: &&DiskView| {
             disk.name
                 .as_ref()
                 .is_some_and(|n| n.eq_ignore_ascii_case(name))
         };
         let mut named = self.disks.iter().flatten().filter(is_named);
-        match (named.next(), named.next()) {
-            (Some(disk), None) => has_status(&disk.statuses, "ProvisioningState/succeeded"),
-            _ => false,
+        let (Some(disk), None) = (named.next(), named.next()) else {
+            return None;
+        };
+        let has = |code| has_status(&disk.statuses, code);
+        if has("ProvisioningState/failed") {
+            Some(Provisioning::Failed)
+        } else {
+            has("ProvisioningState/succeeded").then_some(Provisioning::Succeeded)
         }
     }
 }
 
+/// A code may go on with a reason, as in `ProvisioningState/failed/DiskBlobNotFound`.
 fn has_status(statuses: &Option<Vec<Status>>, code: &str) -> bool {
     let mut codes = statuses
         .iter()
         .flatten()
         .filter_map(|status| status.code.as_ref());
-    codes.any(|other| other.eq_ignore_ascii_case(code))
+    codes.any(|other| {
+        let end = other
+            .match_indices('/')
+            .nth(1)
+            .map_or(other.len(), |(at, _)| at);
+        other[..end].eq_ignore_ascii_case(code)
+    })
+}
+
+impl Entry {
+    /// An existing managed disk without an ID could be any volume.
+    fn is_anonymous(&self) -> bool {
+        let has_id = self
+            .managed_disk
+            .as_ref()
+            .is_some_and(|disk| disk.id.is_some());
+        let option = self.create_option.as_deref();
+        !has_id && self.vhd.is_none() && option.is_none_or(|it| it.eq_ignore_ascii_case("Attach"))
+    }
 }
 
 impl ManagedDisk {
@@ -185,7 +214,7 @@ struct Properties {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct StatusOnly {
-    instance_view: Option<InstanceView>,
+    instance_view: InstanceView,
 }
 
 #[derive(Deserialize)]
@@ -207,6 +236,8 @@ struct Entry {
     lun: Lun,
     name: Option<String>,
     managed_disk: Option<ManagedDisk>,
+    vhd: Option<IgnoredAny>,
+    create_option: Option<String>,
     to_be_detached: Option<bool>,
     detach_option: Option<String>,
 }
@@ -272,7 +303,10 @@ mod tests {
     #[test]
     fn a_partial_reply_is_not_a_vm_without_disks() {
         assert!(Vm::parse(br#"{"properties": {"provisioningState": "Succeeded"}}"#).is_err());
-        assert!(Vm::parse(br#"{"properties": {"storageProfile": {"dataDisks": [{}]}}}"#).is_err());
+        assert!(
+            Vm::parse(br#"{"properties": {"storageProfile": {"dataDisks": [{"lun": 0}]}}}"#)
+                .is_err()
+        );
     }
 
     proptest! {
