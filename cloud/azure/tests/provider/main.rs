@@ -1,0 +1,14 @@
+//! The provider against the ARM simulator.
+
+#![expect(clippy::unwrap_used, reason = "helpers of tests")]
+
+mod batches;
+mod contract;
+mod credentials;
+mod disks;
+mod fallback;
+mod luns;
+mod operations;
+mod reads;
+mod replies;
+mod support;
