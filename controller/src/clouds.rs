@@ -32,6 +32,7 @@ macro_rules! register {
 
 register! {
     "aws" => aws in berth_aws,
+    "azure" => azure in berth_azure,
 }
 
 #[derive(clap::Args, Debug)]

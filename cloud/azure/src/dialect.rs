@@ -29,9 +29,7 @@ impl Dialect for AzureDialect {
         let provider = provider.ok_or_else(|| Unserved("the Node has no providerID".into()))?;
         match provider.as_str().split_once("://") {
             Some((scheme, id)) if scheme.eq_ignore_ascii_case("azure") => self.stored_machine(id),
-            _ => Err(Unserved(
-                "the providerID does not start with azure://".into(),
-            )),
+            _ => Err(Unserved("the providerID does not start with azure://".into())),
         }
     }
 
@@ -88,20 +86,12 @@ mod tests {
     fn the_provider_id_names_the_machine_and_its_account() {
         let id = machine(Some(&format!("azure://{COMPUTE}/virtualMachines/VM"))).unwrap();
         assert_eq!(AzureDialect.stored_machine(id.as_str()), Ok(id.clone()));
-        assert_eq!(
-            AzureDialect.account(&id),
-            "00000000-0000-0000-0000-00000000000a"
-        );
+        assert_eq!(AzureDialect.account(&id), "00000000-0000-0000-0000-00000000000a");
     }
 
     #[test]
     fn a_machine_is_never_guessed_from_the_nodes_name() {
-        for provider_id in [
-            None,
-            Some(""),
-            Some("aws:///zone/i-1"),
-            Some("azure://node"),
-        ] {
+        for provider_id in [None, Some(""), Some("aws:///zone/i-1"), Some("azure://node")] {
             assert!(machine(provider_id).is_err(), "{provider_id:?}");
         }
     }
@@ -109,12 +99,6 @@ mod tests {
     #[test]
     fn an_unmanaged_disk_is_not_served() {
         let handle = "https://account.blob.core.windows.net/vhds/disk.vhd".into();
-        assert!(
-            AzureDialect
-                .disk(&handle)
-                .unwrap_err()
-                .0
-                .contains("managed disk")
-        );
+        assert!(AzureDialect.disk(&handle).unwrap_err().0.contains("managed disk"));
     }
 }

@@ -18,19 +18,14 @@ pub(crate) async fn read_in_groups<G: Ord, T, F: Future<Output = Vec<Reading<T>>
     let mut groups = BTreeMap::<G, (Vec<MachineId>, Vec<VmPath>)>::new();
     for machine in machines {
         match vm_path(machine.as_str()) {
-            Ok(vm) => groups
-                .entry(group_of(&vm))
-                .or_default()
-                .extend([(machine.clone(), vm)]),
+            Ok(vm) => groups.entry(group_of(&vm)).or_default().extend([(machine.clone(), vm)]),
             Err(unserved) => {
                 readings.push((machine.clone(), Reading::Unknown(Failure::new(unserved))))
             }
         }
     }
-    let (ids, reads): (Vec<_>, Vec<_>) = groups
-        .into_iter()
-        .map(|(group, (ids, vms))| (ids, read(group, vms)))
-        .unzip();
+    let (ids, reads): (Vec<_>, Vec<_>) =
+        groups.into_iter().map(|(group, (ids, vms))| (ids, read(group, vms))).unzip();
     let answers = join_all(reads).await.into_iter().flatten();
     readings.extend(ids.into_iter().flatten().zip(answers));
     readings

@@ -107,10 +107,7 @@ impl Http {
             builder = builder.no_proxy().tls_certs_only([]);
         }
         let client = builder.build().map_err(|error| {
-            SetupError(format!(
-                "cannot set up TLS for Azure: {}",
-                with_causes(&error)
-            ))
+            SetupError(format!("cannot set up TLS for Azure: {}", with_causes(&error)))
         })?;
         Ok(Self { client, endpoint })
     }
@@ -147,11 +144,7 @@ impl Http {
         // An operation's URL is signed, and differs each time.
         let cause = with_causes(&error.without_url());
         let failure = Failure::new(format!("no reply from {}: {cause}", self.endpoint));
-        if not_sent {
-            HttpError::NotSent(failure)
-        } else {
-            HttpError::NoReply(failure)
-        }
+        if not_sent { HttpError::NotSent(failure) } else { HttpError::NoReply(failure) }
     }
 }
 
@@ -178,26 +171,15 @@ mod tests {
         for text in ["http://127.0.0.1:1", "http://[::1]:1/", "http://localhost"] {
             assert!(Endpoint::parse(text).is_ok(), "{text}");
         }
-        for text in [
-            "http://arm.invalid",
-            "http://localhost.invalid",
-            "ftp://localhost",
-        ] {
+        for text in ["http://arm.invalid", "http://localhost.invalid", "ftp://localhost"] {
             assert!(Endpoint::parse(text).is_err(), "{text}");
         }
     }
 
     #[test]
     fn an_endpoint_is_only_an_origin() {
-        assert_eq!(
-            Endpoint::parse("ARM.invalid"),
-            Endpoint::parse("https://arm.invalid:443/")
-        );
-        for text in [
-            "https://a:b@arm.invalid",
-            "arm.invalid/path",
-            "arm.invalid/?q",
-        ] {
+        assert_eq!(Endpoint::parse("ARM.invalid"), Endpoint::parse("https://arm.invalid:443/"));
+        for text in ["https://a:b@arm.invalid", "arm.invalid/path", "arm.invalid/?q"] {
             assert!(Endpoint::parse(text).is_err(), "{text}");
         }
     }

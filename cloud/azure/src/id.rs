@@ -48,10 +48,7 @@ impl VmPath {
             }
             _ => return None,
         };
-        Some(Self {
-            pool: Pool { group, scale_set },
-            name: name.to_owned(),
-        })
+        Some(Self { pool: Pool { group, scale_set }, name: name.to_owned() })
     }
 
     pub(crate) fn id(&self) -> MachineId {
@@ -92,10 +89,7 @@ fn split(id: &str) -> Option<(ResourceGroup, Vec<&str>)> {
     let rest = rest.strip_prefix("providers/microsoft.compute/")?;
     let valid = is_guid(subscription) && is_name(name) && rest.split('/').all(is_name);
     valid.then(|| {
-        let group = ResourceGroup {
-            subscription: subscription.to_owned(),
-            name: name.to_owned(),
-        };
+        let group = ResourceGroup { subscription: subscription.to_owned(), name: name.to_owned() };
         (group, rest.split('/').collect())
     })
 }
@@ -108,9 +102,7 @@ fn is_guid(text: &str) -> bool {
 /// No name ends in a period, which also keeps `..` out of URLs.
 fn is_name(text: &str) -> bool {
     (1..=LONGEST_NAME).contains(&text.chars().count())
-        && text
-            .chars()
-            .all(|c| c.is_alphanumeric() || "-_.()".contains(c))
+        && text.chars().all(|c| c.is_alphanumeric() || "-_.()".contains(c))
         && !text.ends_with('.')
 }
 
@@ -171,9 +163,7 @@ mod tests {
 
     #[test]
     fn a_name_cannot_steer_the_url() {
-        for name in [
-            "..", ".", "a/b", "a?b", "a#b", "%2e", "a\\b", "a b", "a/", "",
-        ] {
+        for name in ["..", ".", "a/b", "a?b", "a#b", "%2e", "a\\b", "a b", "a/", ""] {
             let id = format!("{COMPUTE}/disks/{name}");
             assert_eq!(DiskPath::parse(&id), None, "{name}");
         }

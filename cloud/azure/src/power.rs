@@ -26,9 +26,7 @@ pub(crate) struct PowerReader {
 
 impl Default for PowerReader {
     fn default() -> Self {
-        Self {
-            not_stopped: Recent::new(REMEMBERED_FOR),
-        }
+        Self { not_stopped: Recent::new(REMEMBERED_FOR) }
     }
 }
 
@@ -40,14 +38,10 @@ impl PowerReader {
     ) -> Vec<(MachineId, Reading<Power>)> {
         let listing_of = |vm: &VmPath| match vm.pool.scale_set {
             Some(_) => Listing::Pool(vm.pool.clone()),
-            None => Listing::Statuses {
-                subscription: vm.pool.group.subscription.clone(),
-            },
+            None => Listing::Statuses { subscription: vm.pool.group.subscription.clone() },
         };
-        read_in_groups(machines, listing_of, |listing, vms| {
-            self.read_group(arm, listing, vms)
-        })
-        .await
+        read_in_groups(machines, listing_of, |listing, vms| self.read_group(arm, listing, vms))
+            .await
     }
 
     async fn read_group(
@@ -90,10 +84,7 @@ impl PowerReader {
             }
             // A role that ends at the resource group may not list the subscription.
             Err(ArmError::Rejected(_)) => vec![None; vms.len()],
-            Err(error) => vms
-                .iter()
-                .map(|vm| Some(self.note(vm, Err(error.clone()))))
-                .collect(),
+            Err(error) => vms.iter().map(|vm| Some(self.note(vm, Err(error.clone())))).collect(),
         }
     }
 

@@ -20,11 +20,7 @@ pub(crate) struct Azure {
 
 impl Azure {
     pub(crate) fn new(arm: Arm) -> Self {
-        Self {
-            arm,
-            fallbacks: Fallbacks::default(),
-            power: PowerReader::default(),
-        }
+        Self { arm, fallbacks: Fallbacks::default(), power: PowerReader::default() }
     }
 }
 

@@ -21,14 +21,8 @@ struct Entries<K, V> {
 
 impl<K: Eq + Hash, V: Clone> Recent<K, V> {
     pub(crate) fn new(lifetime: Duration) -> Self {
-        let entries = Entries {
-            by_key: HashMap::new(),
-            swept: Instant::now(),
-        };
-        Self {
-            lifetime,
-            entries: Mutex::new(entries),
-        }
+        let entries = Entries { by_key: HashMap::new(), swept: Instant::now() };
+        Self { lifetime, entries: Mutex::new(entries) }
     }
 
     pub(crate) fn get(&self, key: &K) -> Option<V> {
@@ -40,9 +34,7 @@ impl<K: Eq + Hash, V: Clone> Recent<K, V> {
     pub(crate) fn insert(&self, key: K, value: V) {
         let mut entries = lock(&self.entries);
         if entries.swept.elapsed() >= self.lifetime {
-            entries
-                .by_key
-                .retain(|_, (stored, _)| stored.elapsed() < self.lifetime);
+            entries.by_key.retain(|_, (stored, _)| stored.elapsed() < self.lifetime);
             entries.swept = Instant::now();
         }
         entries.by_key.insert(key, (Instant::now(), value));

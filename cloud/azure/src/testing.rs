@@ -10,11 +10,7 @@ pub(crate) const COMPUTE: &str = "/subscriptions/00000000-0000-0000-0000-0000000
     /resourceGroups/Group/providers/Microsoft.Compute";
 
 pub(crate) fn seeded() -> Config {
-    Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 pub(crate) fn entry(name: &str, lun: u8) -> Value {

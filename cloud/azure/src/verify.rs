@@ -18,12 +18,8 @@ pub(crate) async fn verify(
     machines: &[MachineId],
     urgency: Urgency,
 ) -> Vec<(MachineId, Reading<Vec<Slot>>)> {
-    read_in_groups(
-        machines,
-        |vm| vm.pool.clone(),
-        |pool, vms| verify_pool(arm, pool, vms, urgency),
-    )
-    .await
+    read_in_groups(machines, |vm| vm.pool.clone(), |pool, vms| verify_pool(arm, pool, vms, urgency))
+        .await
 }
 
 async fn verify_pool(
@@ -36,10 +32,7 @@ async fn verify_pool(
     let prefers_gets = urgency != Urgency::Background || !arm.may_list(&listing);
     if prefers_gets && vms.len() <= FEW && vms.iter().all(|vm| arm.may_watch(vm)) {
         let lookups = join_all(vms.iter().map(|vm| arm.vm(vm, urgency))).await;
-        return lookups
-            .into_iter()
-            .map(|vm| reading(vm).map(|vm| vm.slots()))
-            .collect();
+        return lookups.into_iter().map(|vm| reading(vm).map(|vm| vm.slots())).collect();
     }
     let slots = |json: &[u8]| Vm::parse(json).map(|vm| vm.slots());
     match arm.list(&listing, &vms, slots, urgency).await {

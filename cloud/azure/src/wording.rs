@@ -19,19 +19,12 @@ pub(crate) fn steady(message: &str) -> String {
     let lower = message.to_ascii_lowercase();
     // After a space or a bracket, so that a disk named `db-timestamps` does not end the message.
     let starts_word = |&at: &usize| lower[..at].ends_with([' ', '\n', '(']);
-    let trailers = TRAILERS
-        .iter()
-        .flat_map(|trailer| lower.match_indices(trailer));
+    let trailers = TRAILERS.iter().flat_map(|trailer| lower.match_indices(trailer));
     let end = trailers.map(|(at, _)| at).filter(starts_word).min();
     let words = message[..end.unwrap_or(message.len())].split_whitespace();
-    let words: Vec<_> = words
-        .map(|word| if is_volatile(word) { "…" } else { word })
-        .collect();
+    let words: Vec<_> = words.map(|word| if is_volatile(word) { "…" } else { word }).collect();
     let text = words.join(" ");
-    text.chars()
-        .filter(|c| !c.is_control())
-        .take(LONGEST_MESSAGE)
-        .collect()
+    text.chars().filter(|c| !c.is_control()).take(LONGEST_MESSAGE).collect()
 }
 
 /// A date, a time or a lone GUID. A GUID within a resource's name or ID stays.
@@ -39,17 +32,12 @@ fn is_volatile(word: &str) -> bool {
     let word = word.trim_matches(|c: char| !c.is_alphanumeric());
     let has_shape = |shape: &str| {
         word.len() >= shape.len()
-            && shape
-                .bytes()
-                .zip(word.bytes())
-                .all(|(shape, byte)| match shape {
-                    b'9' => byte.is_ascii_digit(),
-                    literal => byte == literal,
-                })
+            && shape.bytes().zip(word.bytes()).all(|(shape, byte)| match shape {
+                b'9' => byte.is_ascii_digit(),
+                literal => byte == literal,
+            })
     };
-    ["9999-99-99", "99:99:99", "9:99:99"]
-        .into_iter()
-        .any(has_shape)
+    ["9999-99-99", "99:99:99", "9:99:99"].into_iter().any(has_shape)
         || word.split('-').map(str::len).eq([8, 4, 4, 4, 12])
 }
 

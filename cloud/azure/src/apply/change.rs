@@ -41,16 +41,9 @@ impl Options {
             Some(_) => return Err("cachingMode must be None, ReadOnly or ReadWrite"),
         };
         Ok(Self {
-            caching: if disk.supports_caching {
-                caching
-            } else {
-                Caching::None
-            },
+            caching: if disk.supports_caching { caching } else { Caching::None },
             write_accelerator: disk.write_accelerator,
-            encryption_set: disk
-                .encryption_set
-                .clone()
-                .or_else(|| vm.boot_encryption_set.clone()),
+            encryption_set: disk.encryption_set.clone().or_else(|| vm.boot_encryption_set.clone()),
         })
     }
 }
@@ -66,9 +59,7 @@ pub(super) fn delta(vm: &VmPath, changes: &[Change]) -> Update {
                 caching: Some(options.caching.clone()),
                 delete_option: delete_option(vm),
                 disk_encryption_set: options.encryption_set.clone().map(|id| {
-                    DiskEncryptionSetParameters {
-                        sub_resource: SubResource { id: Some(id) },
-                    }
+                    DiskEncryptionSetParameters { sub_resource: SubResource { id: Some(id) } }
                 }),
                 write_accelerator_enabled: Some(options.write_accelerator),
             }),
@@ -85,18 +76,12 @@ pub(super) fn delta(vm: &VmPath, changes: &[Change]) -> Update {
 pub(super) fn whole_list(path: &VmPath, vm: &Vm, changes: &[Change]) -> Result<Update, Failure> {
     let unguarded =
         || Failure::new("the VM has no ETag, so replacing its disk list could undo another change");
-    let etag = vm
-        .etag
-        .clone()
-        .filter(|etag| !etag.is_empty())
-        .ok_or_else(unguarded)?;
+    let etag = vm.etag.clone().filter(|etag| !etag.is_empty()).ok_or_else(unguarded)?;
     let mut data_disks = Vec::new();
     for entry in &vm.data_disks {
         let mut fields: serde_json::Map<_, _> = serde_json::from_str(entry.json.get())
             .map_err(|_| Failure::new("one of the VM's disks cannot be read"))?;
-        let change = changes
-            .iter()
-            .find(|change| entry.disk == Some(change.disk.id()));
+        let change = changes.iter().find(|change| entry.disk == Some(change.disk.id()));
         if let Some(Action::Detach { force }) = change.map(|change| &change.action) {
             fields.insert("toBeDetached".into(), true.into());
             fields.extend(force.then(|| ("detachOption".into(), json!(DetachOption::ForceDetach))));

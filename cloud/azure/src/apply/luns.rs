@@ -15,18 +15,10 @@ pub(super) struct Luns {
 
 impl Luns {
     pub(super) fn new(vm: &Vm, batch: &Batch) -> Self {
-        let former = batch
-            .attach
-            .iter()
-            .filter_map(|attach| attach.former_device.as_ref());
+        let former = batch.attach.iter().filter_map(|attach| attach.former_device.as_ref());
         Self {
             taken: vm.data_disks.iter().map(|entry| entry.lun).collect(),
-            reserved: batch
-                .reserved
-                .iter()
-                .chain(former)
-                .filter_map(Lun::of)
-                .collect(),
+            reserved: batch.reserved.iter().chain(former).filter_map(Lun::of).collect(),
         }
     }
 
@@ -34,10 +26,7 @@ impl Luns {
     pub(super) fn take(&mut self, attach: &Attach) -> Option<Lun> {
         let former = attach.former_device.as_ref().and_then(Lun::of);
         let unreserved = Lun::all().filter(|lun| !self.reserved.contains(lun));
-        former
-            .into_iter()
-            .chain(unreserved)
-            .find(|&lun| self.taken.insert(lun))
+        former.into_iter().chain(unreserved).find(|&lun| self.taken.insert(lun))
     }
 }
 

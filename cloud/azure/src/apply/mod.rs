@@ -42,17 +42,11 @@ pub(crate) async fn apply(arm: &Arm, fallbacks: &Fallbacks, batch: &Batch, repor
     let vm = match vm_path(batch.machine.as_str()) {
         Ok(vm) => vm,
         Err(unserved) => {
-            return batch
-                .disks()
-                .for_each(|disk| refuse(disk, unserved.clone()));
+            return batch.disks().for_each(|disk| refuse(disk, unserved.clone()));
         }
     };
     // Detaches come first, so that they make room when a batch has to be split.
-    let wishes = batch
-        .detach
-        .iter()
-        .map(Wish::Detach)
-        .chain(batch.attach.iter().map(Wish::Attach));
+    let wishes = batch.detach.iter().map(Wish::Detach).chain(batch.attach.iter().map(Wish::Attach));
     let mut tasks = Vec::new();
     for wish in wishes {
         match disk_path(wish.disk().as_str()) {
@@ -111,10 +105,7 @@ impl Job<'_> {
             Some(_) if had_to_read && self.is_guarded() => Ok(()),
             Some(plan) => self.send(&vm, plan).await,
             None if self.tasks.len() < before => Ok(()),
-            None => {
-                self.pause("the VM is still busy with an earlier operation")
-                    .await
-            }
+            None => self.pause("the VM is still busy with an earlier operation").await,
         }
     }
 
@@ -123,10 +114,8 @@ impl Job<'_> {
         let step = |task: &Task<'_>| task.step_without_vm(machine);
         // A disk that was read beside the VM may have been read before it.
         self.forget_disks();
-        read_disks(self.arm, &mut self.tasks, self.urgency, |task| {
-            step(task) == Step::ReadDisk
-        })
-        .await;
+        read_disks(self.arm, &mut self.tasks, self.urgency, |task| step(task) == Step::ReadDisk)
+            .await;
         let mut outcomes = Vec::new();
         for task in &mut self.tasks {
             match step(task) {
@@ -138,8 +127,7 @@ impl Job<'_> {
             }
         }
         self.finish(outcomes);
-        self.pause("the VM is gone, but the disk still names it as its holder")
-            .await
+        self.pause("the VM is gone, but the disk still names it as its holder").await
     }
 
     /// Reads the VM and, to save a round trip, the disks that are about to be attached.
@@ -162,25 +150,17 @@ impl Job<'_> {
     /// Reports on the tasks that have ended, and plans an update for the others. Also says
     /// whether disks had to be read for that.
     async fn decide(&mut self, vm: &Vm) -> (Option<Plan>, bool) {
-        let is_out_of_patience = self
-            .waiting_since
-            .is_some_and(|since| since.elapsed() >= PATIENCE)
-            && vm.provisioning == Provisioning::UnderWay
-            && vm.data_disks.iter().all(|entry| vm.vouches_for(entry));
-        let scene = Scene {
-            machine: &self.batch.machine,
-            vm,
-            at_rest: vm.is_idle() || is_out_of_patience,
-        };
+        let is_out_of_patience =
+            self.waiting_since.is_some_and(|since| since.elapsed() >= PATIENCE)
+                && vm.provisioning == Provisioning::UnderWay
+                && vm.data_disks.iter().all(|entry| vm.vouches_for(entry));
+        let scene =
+            Scene { machine: &self.batch.machine, vm, at_rest: vm.is_idle() || is_out_of_patience };
         self.tasks.iter_mut().for_each(|task| task.observe(vm));
         let needs_disk = |task: &Task<'_>| task.step(&scene) == Step::ReadDisk;
         let had_to_read = self.tasks.iter().any(needs_disk);
         read_disks(self.arm, &mut self.tasks, self.urgency, needs_disk).await;
-        let steps = self
-            .tasks
-            .iter()
-            .map(|task| (task, task.step(&scene)))
-            .collect();
+        let steps = self.tasks.iter().map(|task| (task, task.step(&scene))).collect();
         let (outcomes, plan) = plan::plan(steps, vm, self.batch, self.sender.limit());
         self.finish(outcomes);
         (plan, had_to_read)
@@ -192,11 +172,8 @@ impl Job<'_> {
             Some(turn) => turn,
             None => {
                 let queued = Instant::now();
-                let turn = self
-                    .arm
-                    .turn(self.vm, self.urgency)
-                    .await
-                    .map_err(|error| error.outcome())?;
+                let turn =
+                    self.arm.turn(self.vm, self.urgency).await.map_err(|error| error.outcome())?;
                 let is_stale = queued.elapsed() > STALE_AFTER;
                 if is_stale {
                     self.forget_disks();
@@ -217,10 +194,7 @@ impl Job<'_> {
 
     /// Waits before the next look, for longer as the wait goes on.
     async fn pause(&mut self, reason: impl std::fmt::Display) -> Result<(), Outcome> {
-        let waited = self
-            .waiting_since
-            .get_or_insert_with(Instant::now)
-            .elapsed();
+        let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
         if waited >= LONGEST_WAIT {
             return Err(Outcome::Refused(Failure::new(reason)));
         }

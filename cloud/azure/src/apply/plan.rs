@@ -35,18 +35,13 @@ pub(super) fn plan(
     let [mut clear, mut work, mut reapply] =
         [Purpose::Clear, Purpose::Work, Purpose::Reapply].map(Plan::new);
     let is_work = |step: &Step| matches!(step, Step::Attach(_) | Step::Detach { .. });
-    let cohorts = steps
-        .iter()
-        .filter(|(_, step)| is_work(step))
-        .map(|(task, _)| task.cohort);
+    let cohorts = steps.iter().filter(|(_, step)| is_work(step)).map(|(task, _)| task.cohort);
     let first_cohort = cohorts.min();
     let room_is_coming = steps.iter().any(|(task, step)| match step {
         Step::Detach { .. } => Some(task.cohort) == first_cohort,
         step => *step == Step::Clear,
     });
-    let mut room = limit.map_or(usize::MAX, |limit| {
-        limit.saturating_sub(vm.data_disks.len())
-    });
+    let mut room = limit.map_or(usize::MAX, |limit| limit.saturating_sub(vm.data_disks.len()));
     let mut luns = Luns::new(vm, batch);
     let mut outcomes = Vec::new();
 
@@ -70,26 +65,17 @@ pub(super) fn plan(
             _ => {}
         }
     }
-    let next = [clear, work, reapply]
-        .into_iter()
-        .find(|plan| !plan.carried.is_empty());
+    let next = [clear, work, reapply].into_iter().find(|plan| !plan.carried.is_empty());
     (outcomes, next)
 }
 
 impl Plan {
     fn new(purpose: Purpose) -> Self {
-        Self {
-            purpose,
-            carried: Vec::new(),
-            changes: Vec::new(),
-        }
+        Self { purpose, carried: Vec::new(), changes: Vec::new() }
     }
 
     fn carry(&mut self, task: &Task<'_>, action: Action) {
         self.carried.push(task.id().clone());
-        self.changes.push(Change {
-            disk: task.path.clone(),
-            action,
-        });
+        self.changes.push(Change { disk: task.path.clone(), action });
     }
 }

@@ -58,9 +58,7 @@ impl<'a> Sender<'a> {
         urgency: Urgency,
     ) -> Self {
         let route = match fallbacks.0.get(&vm.pool) {
-            Some(()) => Route::WholeList {
-                delta_refusal: None,
-            },
+            Some(()) => Route::WholeList { delta_refusal: None },
             None => Route::Delta,
         };
         Self {
@@ -85,9 +83,7 @@ impl<'a> Sender<'a> {
         if self.updates < MAX_UPDATES && self.started.elapsed() < LONGEST_BATCH {
             return Ok(());
         }
-        Err(Outcome::Refused(Failure::new(
-            "the VM's other updates kept failing or took too long",
-        )))
+        Err(Outcome::Refused(Failure::new("the VM's other updates kept failing or took too long")))
     }
 
     /// Sends the plan and records its end in the tasks. Gives the outcomes that no further read
@@ -107,10 +103,8 @@ impl<'a> Sender<'a> {
         };
         self.updates += 1;
         let sent = self.arm.update(turn, self.vm, update, self.urgency).await;
-        let mut carried: Vec<_> = tasks
-            .iter_mut()
-            .filter(|task| plan.carried.contains(task.id()))
-            .collect();
+        let mut carried: Vec<_> =
+            tasks.iter_mut().filter(|task| plan.carried.contains(task.id())).collect();
         let ending = match sent {
             Ok(ending) => {
                 self.note_sent(plan.purpose, &mut carried);
@@ -119,9 +113,7 @@ impl<'a> Sender<'a> {
             Err(ArmError::Rejected(rejection))
                 if is_delta && rules_out_the_call(&rejection, plan) =>
             {
-                self.route = Route::WholeList {
-                    delta_refusal: Some(rejection),
-                };
+                self.route = Route::WholeList { delta_refusal: Some(rejection) };
                 return Ok(Vec::new());
             }
             Err(ArmError::Rejected(rejection)) => Ending::Failed(rejection),
@@ -142,9 +134,7 @@ impl<'a> Sender<'a> {
             (Ending::Failed(rejection), _) => return Ok(unmended(plan, &rejection)),
             (Ending::Unseen(failure), _) => return Ok(unmended(plan, &failure)),
         };
-        carried
-            .iter_mut()
-            .for_each(|task| task.progress = progress.clone());
+        carried.iter_mut().for_each(|task| task.progress = progress.clone());
         Ok(Vec::new())
     }
 
@@ -187,22 +177,17 @@ impl<'a> Sender<'a> {
         let is_at_fault = |task: &Task<'_>| blames_all || is_named(task);
         if !carried.iter().any(|task| is_at_fault(task)) {
             let (first, second) = carried.split_at_mut(carried.len() / 2);
-            first
-                .iter_mut()
-                .for_each(|task| task.cohort = 2 * self.updates);
-            second
-                .iter_mut()
-                .for_each(|task| task.cohort = 2 * self.updates + 1);
+            first.iter_mut().for_each(|task| task.cohort = 2 * self.updates);
+            second.iter_mut().for_each(|task| task.cohort = 2 * self.updates + 1);
             return;
         }
         let failure = match (&self.route, cause) {
             // The narrower permission is the one to ask for.
-            (
-                Route::WholeList {
-                    delta_refusal: Some(first),
-                },
-                Cause::Forbidden,
-            ) if first.cause() == Cause::Forbidden => Failure::new(first),
+            (Route::WholeList { delta_refusal: Some(first) }, Cause::Forbidden)
+                if first.cause() == Cause::Forbidden =>
+            {
+                Failure::new(first)
+            }
             _ => Failure::new(rejection),
         };
         for task in carried.iter_mut().filter(|task| is_at_fault(task)) {
@@ -226,9 +211,7 @@ fn rules_out_the_call(rejection: &Rejection, plan: &Plan) -> bool {
 }
 
 fn unmended(plan: &Plan, cause: &dyn std::fmt::Display) -> Vec<(DiskId, Outcome)> {
-    let failure = Failure::new(format!(
-        "a failed update left the disk in the VM's model: {cause}"
-    ));
+    let failure = Failure::new(format!("a failed update left the disk in the VM's model: {cause}"));
     let outcome = |disk: &DiskId| (disk.clone(), Outcome::Unknown(failure.clone()));
     plan.carried.iter().map(outcome).collect()
 }

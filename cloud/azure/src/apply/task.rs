@@ -99,9 +99,7 @@ impl<'a> Task<'a> {
     /// The list is Azure's goal, so any later update would complete what is unfinished in it.
     pub(super) fn observe(&mut self, vm: &Vm) {
         self.in_doubt = matches!(self.progress, Progress::Unseen(_))
-            || vm
-                .entry(self.id())
-                .is_some_and(|entry| entry.leaving || self.is_attach());
+            || vm.entry(self.id()).is_some_and(|entry| entry.leaving || self.is_attach());
     }
 
     /// `outcome`, unless it would promise an end that is not certain.
@@ -147,10 +145,7 @@ impl<'a> Task<'a> {
             let Some(disk) = disk else {
                 return Step::Done(Outcome::VolumeGone);
             };
-            let others = disk
-                .holders
-                .iter()
-                .filter(|holder| *holder != scene.machine);
+            let others = disk.holders.iter().filter(|holder| *holder != scene.machine);
             let others: Vec<_> = others.cloned().collect();
             let shares = if attach.shared { disk.max_shares } else { 1 };
             match &self.progress {
@@ -198,9 +193,7 @@ impl<'a> Task<'a> {
             _ if detach.only_if_stopped && scene.vm.power != Power::Stopped => {
                 Step::Done(Outcome::NotStopped)
             }
-            _ if may_send => Step::Detach {
-                force: detach.force,
-            },
+            _ if may_send => Step::Detach { force: detach.force },
             _ => Step::Wait,
         }
     }
@@ -213,9 +206,9 @@ impl<'a> Task<'a> {
         }
         // An update can drop an entry long before the disk is free.
         self.with_disk(|disk| match disk {
-            Some(disk) if disk.may_be_held_by(scene.machine) && scene.vm.is_idle() => Step::Done(
-                unknown("the VM no longer lists the disk, but still holds it"),
-            ),
+            Some(disk) if disk.may_be_held_by(scene.machine) && scene.vm.is_idle() => {
+                Step::Done(unknown("the VM no longer lists the disk, but still holds it"))
+            }
             Some(disk) if disk.may_be_held_by(scene.machine) => Step::Wait,
             _ => Step::Done(Outcome::Detached),
         })

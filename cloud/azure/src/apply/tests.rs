@@ -13,27 +13,16 @@ const MACHINE: &str = "this";
 fn task<'a>(wish: Wish<'a>, holders: &[&str]) -> Task<'a> {
     let holders = holders.iter().map(MachineId::new).collect();
     let mut task = Task::new(wish, disk_path(wish.disk().as_str()).unwrap());
-    task.disk = Some(Ok(Some(Disk {
-        holders,
-        ..Disk::default()
-    })));
+    task.disk = Some(Ok(Some(Disk { holders, ..Disk::default() })));
     task
 }
 
 fn step(task: &Task<'_>, vm: &Vm) -> Step {
-    task.step(&Scene {
-        machine: &MACHINE.into(),
-        vm,
-        at_rest: vm.is_idle(),
-    })
+    task.step(&Scene { machine: &MACHINE.into(), vm, at_rest: vm.is_idle() })
 }
 
 fn detach(force: bool) -> Detach {
-    Detach {
-        disk: disk_id("a"),
-        force,
-        only_if_stopped: false,
-    }
+    Detach { disk: disk_id("a"), force, only_if_stopped: false }
 }
 
 fn leaving(force: bool) -> Value {
@@ -47,11 +36,9 @@ fn leaving(force: bool) -> Value {
 fn a_disk_that_may_be_mounted_is_never_cleared() {
     let (attach, vm) = (attach("a"), vm("Failed", &[entry("a", 0)], &[]));
     let other = format!("{COMPUTE}/virtualMachines/other");
-    for (holder, expected) in [
-        (MACHINE, Step::Reapply),
-        ("/of/an/unknown/form", Step::Reapply),
-        (&other, Step::Clear),
-    ] {
+    for (holder, expected) in
+        [(MACHINE, Step::Reapply), ("/of/an/unknown/form", Step::Reapply), (&other, Step::Clear)]
+    {
         assert_eq!(step(&task(Wish::Attach(&attach), &[holder]), &vm), expected);
     }
 }
@@ -61,10 +48,7 @@ fn a_dropped_entry_is_no_detach_while_the_disk_is_held() {
     let detach = detach(false);
     let held = task(Wish::Detach(&detach), &[MACHINE]);
     assert_eq!(step(&held, &vm("Updating", &[], &[])), Step::Wait);
-    assert!(matches!(
-        step(&held, &vm("Failed", &[], &[])),
-        Step::Done(Outcome::Unknown(_))
-    ));
+    assert!(matches!(step(&held, &vm("Failed", &[], &[])), Step::Done(Outcome::Unknown(_))));
 }
 
 #[test]
@@ -75,10 +59,7 @@ fn only_force_overtakes_a_running_detach_and_only_once() {
         (true, true, Step::Wait),
     ] {
         let vm = vm("Updating", &[leaving(already_forced)], &[]);
-        assert_eq!(
-            step(&task(Wish::Detach(&detach(force)), &[MACHINE]), &vm),
-            expected
-        );
+        assert_eq!(step(&task(Wish::Detach(&detach(force)), &[MACHINE]), &vm), expected);
     }
 }
 
@@ -87,18 +68,12 @@ fn a_success_that_the_vm_does_not_show_is_unknown() {
     let attach = attach("a");
     let mut task = task(Wish::Attach(&attach), &[]);
     task.progress = Progress::Succeeded;
-    assert!(matches!(
-        step(&task, &vm("Succeeded", &[], &[])),
-        Step::Done(Outcome::Unknown(_))
-    ));
+    assert!(matches!(step(&task, &vm("Succeeded", &[], &[])), Step::Done(Outcome::Unknown(_))));
 }
 
 #[test]
 fn the_lun_is_the_vms_and_not_the_one_asked_for() {
-    let attach = Attach {
-        former_device: Some("1".into()),
-        ..attach("a")
-    };
+    let attach = Attach { former_device: Some("1".into()), ..attach("a") };
     let mut task = task(Wish::Attach(&attach), &[]);
     task.progress = Progress::Succeeded;
     let vm = vm("Succeeded", &[entry("a", 9)], &[]);
@@ -110,8 +85,5 @@ fn no_outcome_promises_an_end_while_the_entry_is_leaving() {
     let detach = detach(false);
     let mut task = task(Wish::Detach(&detach), &[MACHINE]);
     task.observe(&vm("Failed", &[leaving(false)], &[]));
-    assert!(matches!(
-        task.honest(Outcome::NotStopped),
-        Outcome::Unknown(_)
-    ));
+    assert!(matches!(task.honest(Outcome::NotStopped), Outcome::Unknown(_)));
 }

@@ -29,25 +29,17 @@ impl ArmError {
     pub(super) fn of(reply: &Reply) -> Self {
         let status = reply.status;
         if status == StatusCode::TOO_MANY_REQUESTS {
-            return Self::Throttled {
-                retry_after: reply.retry_after(),
-            };
+            return Self::Throttled { retry_after: reply.retry_after() };
         }
         let rejection = Rejection::parse(status, &reply.body);
         let is_unclear = status == StatusCode::REQUEST_TIMEOUT
             || status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED;
-        if is_unclear {
-            Self::Unclear(Failure::new(rejection))
-        } else {
-            Self::Rejected(rejection)
-        }
+        if is_unclear { Self::Unclear(Failure::new(rejection)) } else { Self::Rejected(rejection) }
     }
 
     /// Leaves the parser's own text out, since it may quote the reply.
     pub(super) fn unreadable(what: &str) -> Self {
-        Self::Unclear(Failure::new(format!(
-            "Azure's description of {what} cannot be read"
-        )))
+        Self::Unclear(Failure::new(format!("Azure's description of {what} cannot be read")))
     }
 
     pub(super) fn is_not_found(&self) -> bool {
@@ -126,30 +118,19 @@ impl Rejection {
             error: Rejection,
         }
         let error = serde_json::from_slice(body).map(|body: Body| body.error);
-        Self {
-            status: Some(status),
-            ..error.unwrap_or_default()
-        }
+        Self { status: Some(status), ..error.unwrap_or_default() }
     }
 
     /// For an operation that was cancelled without a reason.
     pub(super) fn preempted() -> Self {
-        Self {
-            code: Some("OperationPreempted".into()),
-            ..Self::default()
-        }
+        Self { code: Some("OperationPreempted".into()), ..Self::default() }
     }
 
     pub(crate) fn cause(&self) -> Cause {
         let message = self.message().to_lowercase();
         if let Some((_, rest)) = message.split_once("attached to a vm of this size is") {
-            let limit = rest
-                .trim_start()
-                .split(|c: char| !c.is_ascii_digit())
-                .next();
-            return Cause::Full {
-                limit: limit.and_then(|digits| digits.parse().ok()),
-            };
+            let limit = rest.trim_start().split(|c: char| !c.is_ascii_digit()).next();
+            return Cause::Full { limit: limit.and_then(|digits| digits.parse().ok()) };
         }
         match (self.status.map(|status| status.as_u16()), self.code()) {
             // That one is about a disk or its encryption set, not about the call.
@@ -174,11 +155,7 @@ impl Rejection {
     /// Whether the error mentions this disk, by its name alone or within an ID.
     pub(crate) fn names(&self, disk: &DiskId) -> bool {
         let name = disk.as_str().rsplit('/').next().unwrap_or_default();
-        let text = format!(
-            "{} {}",
-            self.message(),
-            self.target.as_deref().unwrap_or_default()
-        );
+        let text = format!("{} {}", self.message(), self.target.as_deref().unwrap_or_default());
         let text = text.to_lowercase();
         let mut words = text.split(|c: char| !(c.is_alphanumeric() || "-_.".contains(c)));
         words.any(|word| word.trim_end_matches('.') == name)

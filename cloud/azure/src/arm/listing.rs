@@ -61,13 +61,8 @@ impl Arm {
             found: HashMap::new(),
             has_stranger: false,
         };
-        let paged = timeout(
-            LONGEST_LISTING,
-            self.page_through(listing, &mut census, urgency),
-        );
-        paged
-            .await
-            .map_err(|_| cut_short("took over ten minutes"))??;
+        let paged = timeout(LONGEST_LISTING, self.page_through(listing, &mut census, urgency));
+        paged.await.map_err(|_| cut_short("took over ten minutes"))??;
         Ok(vms.iter().map(|vm| census.lookup(vm)).collect())
     }
 
@@ -82,10 +77,7 @@ impl Arm {
             Listing::Statuses { subscription } => subscription,
         };
         let budget = self.subscriptions.get(subscription)?;
-        let call = Call {
-            name: "ListVirtualMachines",
-            quota: quota(listing),
-        };
+        let call = Call { name: "ListVirtualMachines", quota: quota(listing) };
         let mut draft = self.requests.first_page(listing).await?;
         for number in 0..MAX_PAGES {
             budget.lists.reserve(urgency).await?;
@@ -96,9 +88,7 @@ impl Arm {
             };
             let page: Page<'_> = serde_json::from_slice(&reply.body)
                 .map_err(|_| ArmError::unreadable("a page of VMs"))?;
-            page.value
-                .iter()
-                .for_each(|vm| census.count(vm.get().as_bytes()));
+            page.value.iter().for_each(|vm| census.count(vm.get().as_bytes()));
             let link = page.next_link.filter(|link| !link.is_empty());
             let Some(link) = link.filter(|_| !census.is_complete()) else {
                 return Ok(());

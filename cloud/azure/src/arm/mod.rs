@@ -59,20 +59,14 @@ impl Arm {
     }
 
     pub(crate) async fn vm(&self, vm: &VmPath, urgency: Urgency) -> Lookup<Vm> {
-        let call = Call {
-            name: "GetVirtualMachine",
-            quota: Some((Meter::Get, vm.to_string())),
-        };
+        let call = Call { name: "GetVirtualMachine", quota: Some((Meter::Get, vm.to_string())) };
         let draft = self.requests.get_vm(vm).await?;
         let reply = self.read(&vm.pool.group.subscription, &call, draft, urgency);
         lookup(reply.await, "the VM", Vm::parse)
     }
 
     pub(crate) async fn disk(&self, disk: &DiskPath, urgency: Urgency) -> Lookup<Disk> {
-        let call = Call {
-            name: "GetDisk",
-            quota: None,
-        };
+        let call = Call { name: "GetDisk", quota: None };
         let draft = self.requests.get_disk(disk).await?;
         let reply = self.read(&disk.group.subscription, &call, draft, urgency);
         lookup(reply.await, "the disk", Disk::parse)
@@ -104,10 +98,7 @@ impl Arm {
             Update::Delta(_) => "AttachDetachDataDisks",
             Update::WholeList { .. } => "UpdateVirtualMachine",
         };
-        let call = Call {
-            name,
-            quota: Some((Meter::Update, vm.to_string())),
-        };
+        let call = Call { name, quota: Some((Meter::Update, vm.to_string())) };
         let draft = self.requests.update(vm, update).await?;
         match self.send(&turn.0.writes, &call, draft).await {
             Ok(accepted) => Ok(self.follow(vm, &accepted, urgency).await),
@@ -133,36 +124,21 @@ impl Arm {
 
     /// The caller has reserved its place in `bucket`.
     async fn send(&self, bucket: &Bucket, call: &Call, draft: Draft) -> Result<Reply, ArmError> {
-        let authorization = self
-            .tokens
-            .authorization()
-            .await
-            .map_err(ArmError::NotSent)?;
-        let mut request = self
-            .http
-            .request(draft.method, &draft.url)
-            .header(AUTHORIZATION, authorization);
+        let authorization = self.tokens.authorization().await.map_err(ArmError::NotSent)?;
+        let mut request =
+            self.http.request(draft.method, &draft.url).header(AUTHORIZATION, authorization);
         if let Some(etag) = draft.if_match {
             request = request.header(IF_MATCH, etag);
         }
         if !draft.body.is_empty() {
-            request = request
-                .header(CONTENT_TYPE, "application/json")
-                .body(draft.body);
+            request = request.header(CONTENT_TYPE, "application/json").body(draft.body);
         }
         // Last, so that nothing waits between the check of the lease and the request.
         let admission = bucket.admit_reserved().await?;
         let reply = self.http.send(request).await;
-        let result = reply
-            .as_ref()
-            .map_or(CallResult::Failed, |reply| self.note(call, reply));
+        let result = reply.as_ref().map_or(CallResult::Failed, |reply| self.note(call, reply));
         admission.finish(call.name, result);
-        tracing::debug!(
-            call = call.name,
-            path = draft.url.path(),
-            ?result,
-            "called Azure"
-        );
+        tracing::debug!(call = call.name, path = draft.url.path(), ?result, "called Azure");
         match reply? {
             reply if reply.status.is_success() => Ok(reply),
             reply => Err(ArmError::of(&reply)),
@@ -178,9 +154,9 @@ impl Arm {
                 self.pacer.hold(quota, reply.retry_after());
                 CallResult::ResourceThrottled
             }
-            (StatusCode::TOO_MANY_REQUESTS, _) => CallResult::Throttled {
-                retry_after: reply.retry_after(),
-            },
+            (StatusCode::TOO_MANY_REQUESTS, _) => {
+                CallResult::Throttled { retry_after: reply.retry_after() }
+            }
             (StatusCode::UNAUTHORIZED, _) => {
                 self.tokens.rejected();
                 CallResult::Failed
@@ -194,13 +170,9 @@ impl Arm {
 /// Compute lists the headroom of each policy, as in `Microsoft.Compute/UpdateVMResource;0`.
 fn only_the_resource_is_throttled(reply: &Reply) -> bool {
     let headers = reply.headers.get_all("x-ms-ratelimit-remaining-resource");
-    let policies = headers
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|value| value.split(','));
-    let mut used_up = policies
-        .filter_map(|policy| policy.trim().strip_suffix(";0"))
-        .peekable();
+    let policies =
+        headers.iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
+    let mut used_up = policies.filter_map(|policy| policy.trim().strip_suffix(";0")).peekable();
     used_up.peek().is_some() && used_up.all(|policy| policy.contains("Resource"))
 }
 
@@ -210,9 +182,7 @@ fn lookup<T>(
     parse: fn(&[u8]) -> serde_json::Result<T>,
 ) -> Lookup<T> {
     match reply {
-        Ok(reply) => parse(&reply.body)
-            .map(Some)
-            .map_err(|_| ArmError::unreadable(what)),
+        Ok(reply) => parse(&reply.body).map(Some).map_err(|_| ArmError::unreadable(what)),
         Err(error) if error.is_not_found() => Ok(None),
         Err(error) => Err(error),
     }

@@ -16,9 +16,8 @@ use crate::id::VmPath;
 
 /// When to poll, in milliseconds since acceptance. A typical operation uses a quarter of the VM's
 /// burst; after these, polls come as fast as that quota refills.
-const EARLY_POLLS: [u64; 12] = [
-    10, 200, 700, 1400, 2200, 3200, 4400, 5800, 7400, 9200, 11_500, 14_500,
-];
+const EARLY_POLLS: [u64; 12] =
+    [10, 200, 700, 1400, 2200, 3200, 4400, 5800, 7400, 9200, 11_500, 14_500];
 const STEADY_POLL: Duration = Duration::from_secs(4);
 const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_OPERATION: Duration = Duration::from_secs(600);
@@ -44,41 +43,26 @@ enum Monitor {
 
 impl Arm {
     pub(super) async fn follow(&self, vm: &VmPath, accepted: &Reply, urgency: Urgency) -> Ending {
-        let unseen = |why| {
-            Ending::Unseen(Failure::new(format!(
-                "Azure accepted the update, but {why}"
-            )))
-        };
-        let (monitor, link) = match (
-            accepted.header("azure-asyncoperation"),
-            accepted.header("location"),
-        ) {
-            (Some(link), _) => (Monitor::AsyncOperation, link),
-            (None, Some(link)) => (Monitor::Location, link),
-            (None, None) => return unseen("named no operation"),
-        };
+        let unseen =
+            |why| Ending::Unseen(Failure::new(format!("Azure accepted the update, but {why}")));
+        let (monitor, link) =
+            match (accepted.header("azure-asyncoperation"), accepted.header("location")) {
+                (Some(link), _) => (Monitor::AsyncOperation, link),
+                (None, Some(link)) => (Monitor::Location, link),
+                (None, None) => return unseen("named no operation"),
+            };
         let Some(url) = self.http.endpoint().own_link(link) else {
             return unseen("its operation is at another host");
         };
-        let call = Call {
-            name: "GetOperation",
-            quota: Some((Meter::Poll, vm.to_string())),
-        };
+        let call = Call { name: "GetOperation", quota: Some((Meter::Poll, vm.to_string())) };
         let start = Instant::now();
         let mut requested = accepted.retry_after();
         let mut failed_polls = 0;
         while start.elapsed() < LONGEST_OPERATION {
-            let requested_pause = requested
-                .take()
-                .unwrap_or_default()
-                .min(LONGEST_REQUESTED_PAUSE);
+            let requested_pause = requested.take().unwrap_or_default().min(LONGEST_REQUESTED_PAUSE);
             sleep(pause_at(start.elapsed()).max(requested_pause)).await;
-            let reply = self.read(
-                &vm.pool.group.subscription,
-                &call,
-                Draft::get(url.clone()),
-                urgency,
-            );
+            let reply =
+                self.read(&vm.pool.group.subscription, &call, Draft::get(url.clone()), urgency);
             let polled = reply.await.and_then(|reply| {
                 requested = reply.retry_after();
                 monitor.ending(&reply)
@@ -100,9 +84,7 @@ impl Arm {
 /// Polls that were missed in a queue are not made up for.
 fn pause_at(elapsed: Duration) -> Duration {
     let mut times = EARLY_POLLS.into_iter().map(Duration::from_millis);
-    times
-        .find(|time| *time > elapsed)
-        .map_or(STEADY_POLL, |time| time - elapsed)
+    times.find(|time| *time > elapsed).map_or(STEADY_POLL, |time| time - elapsed)
 }
 
 impl Monitor {
@@ -155,10 +137,7 @@ mod tests {
     fn short_operations_are_seen_soon() {
         for (takes, seen_by) in [(0, 20), (3000, 3300), (8600, 9500)] {
             let seen = poll_times().find(|time| time.as_millis() >= takes).unwrap();
-            assert!(
-                seen.as_millis() <= seen_by,
-                "{takes} ms is seen after {seen:?}"
-            );
+            assert!(seen.as_millis() <= seen_by, "{takes} ms is seen after {seen:?}");
         }
     }
 

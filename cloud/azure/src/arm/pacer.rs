@@ -46,10 +46,7 @@ struct Usage {
 
 impl Pacer {
     pub(super) fn new(settings: BudgetSettings) -> Self {
-        Self {
-            settings,
-            ledger: Mutex::default(),
-        }
+        Self { settings, ledger: Mutex::default() }
     }
 
     pub(super) async fn take(&self, key: &Key) -> Result<(), ArmError> {
@@ -57,9 +54,7 @@ impl Pacer {
             Ok(Duration::ZERO) => {}
             Ok(wait) => sleep(wait).await,
             Err(wait) => {
-                return Err(ArmError::Throttled {
-                    retry_after: Some(wait),
-                });
+                return Err(ArmError::Throttled { retry_after: Some(wait) });
             }
         }
         Ok(())
@@ -71,10 +66,7 @@ impl Pacer {
 
     pub(super) fn is_ready(&self, key: &Key) -> bool {
         let ledger = lock(&self.ledger);
-        ledger
-            .usage
-            .get(key)
-            .is_none_or(|usage| self.wait(key.0, usage).is_zero())
+        ledger.usage.get(key).is_none_or(|usage| self.wait(key.0, usage).is_zero())
     }
 
     /// Azure says that the quota is used up, which others may have done.
@@ -119,10 +111,7 @@ impl Pacer {
         let per_token = Duration::try_from_secs_f64(60.0 / (per_minute * share));
         // One token is left over, since requests do not arrive as evenly as they leave.
         let burst = (capacity * share).min(capacity - 1.0) as u32;
-        (
-            per_token.map_or(LONGEST_HOLD, |time| time.min(LONGEST_HOLD)),
-            burst.saturating_sub(1),
-        )
+        (per_token.map_or(LONGEST_HOLD, |time| time.min(LONGEST_HOLD)), burst.saturating_sub(1))
     }
 }
 
@@ -130,14 +119,10 @@ impl Ledger {
     fn usage_of(&mut self, key: &Key) -> &mut Usage {
         let now = Instant::now();
         if self.usage.len() >= self.sweep_at_len {
-            self.usage
-                .retain(|_, usage| usage.full_at.max(usage.held_until) > now);
+            self.usage.retain(|_, usage| usage.full_at.max(usage.held_until) > now);
             self.sweep_at_len = (self.usage.len() * 2).max(SMALLEST_SWEEP);
         }
-        self.usage.entry(key.clone()).or_insert(Usage {
-            full_at: now,
-            held_until: now,
-        })
+        self.usage.entry(key.clone()).or_insert(Usage { full_at: now, held_until: now })
     }
 }
 
@@ -162,10 +147,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn without_a_budget_only_azures_own_word_holds_a_call() {
-        let pacer = Pacer::new(BudgetSettings {
-            enabled: false,
-            ..BudgetSettings::default()
-        });
+        let pacer = Pacer::new(BudgetSettings { enabled: false, ..BudgetSettings::default() });
         assert!((0..100).all(|_| pacer.try_take(&updates("a"))));
 
         let pause = Duration::from_secs(600);

@@ -37,12 +37,7 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn get(url: Url) -> Self {
-        Self {
-            method: Method::GET,
-            url,
-            if_match: None,
-            body: Bytes::new(),
-        }
+        Self { method: Method::GET, url, if_match: None, body: Bytes::new() }
     }
 }
 
@@ -51,10 +46,7 @@ pub(crate) enum Update {
     /// Names only the disks that come and go.
     Delta(AttachDetachDataDisksRequest),
     /// Replaces the list, unless the VM has changed since it had this ETag.
-    WholeList {
-        data_disks: Vec<Value>,
-        etag: String,
-    },
+    WholeList { data_disks: Vec<Value>, etag: String },
 }
 
 /// The VMs that one listing is about.
@@ -72,32 +64,19 @@ impl Requests {
     pub(super) fn new(endpoint: &Endpoint) -> Self {
         let transport = TransportOptions::new(Arc::new(Offline));
         let options = ClientOptions::new(transport).retry(RetryOptions::none());
-        Self(Client::new(
-            endpoint.url().clone(),
-            Arc::new(Offline),
-            Vec::new(),
-            options,
-        ))
+        Self(Client::new(endpoint.url().clone(), Arc::new(Offline), Vec::new(), options))
     }
 
     pub(super) async fn get_disk(&self, disk: &DiskPath) -> Result<Draft, ArmError> {
         let (disks, group) = (self.0.disks_client(), &disk.group);
-        draft(
-            disks
-                .get(&group.subscription, &group.name, &disk.name)
-                .send()
-                .await,
-        )
+        draft(disks.get(&group.subscription, &group.name, &disk.name).send().await)
     }
 
     pub(super) async fn get_vm(&self, vm: &VmPath) -> Result<Draft, ArmError> {
         let (subscription, group, scale_set) = parts(&vm.pool);
         match scale_set {
             None => {
-                let get = self
-                    .0
-                    .virtual_machines_client()
-                    .get(group, &vm.name, subscription);
+                let get = self.0.virtual_machines_client().get(group, &vm.name, subscription);
                 draft(get.expand(INSTANCE_VIEW).send().await)
             }
             Some(set) => {
@@ -153,9 +132,7 @@ impl Requests {
             None => {
                 let vms = self.0.virtual_machines_client();
                 draft(
-                    vms.attach_detach_data_disks(group, &vm.name, delta, subscription)
-                        .send()
-                        .await,
+                    vms.attach_detach_data_disks(group, &vm.name, delta, subscription).send().await,
                 )
             }
             Some(set) => {
@@ -183,22 +160,14 @@ impl Requests {
             Some(set) => {
                 let vms = self.0.virtual_machine_scale_set_v_ms_client();
                 let model = VirtualMachineScaleSetVm::new(Resource::new(String::new()));
-                draft(
-                    vms.update(group, set, &vm.name, model, subscription)
-                        .send()
-                        .await,
-                )
+                draft(vms.update(group, set, &vm.name, model, subscription).send().await)
             }
         }
     }
 }
 
 fn parts(pool: &Pool) -> (&str, &str, Option<&str>) {
-    (
-        &pool.group.subscription,
-        &pool.group.name,
-        pool.scale_set.as_deref(),
-    )
+    (&pool.group.subscription, &pool.group.name, pool.scale_set.as_deref())
 }
 
 fn draft<T>(sent: azure_core::Result<T>) -> Result<Draft, ArmError> {
@@ -221,11 +190,7 @@ impl HttpClient for Offline {
         else {
             return Err(ErrorKind::DataConversion.into_error());
         };
-        let draft = Draft {
-            method,
-            body: body.clone(),
-            ..Draft::get(request.url().clone())
-        };
+        let draft = Draft { method, body: body.clone(), ..Draft::get(request.url().clone()) };
         Err(Error::new(ErrorKind::Other, draft))
     }
 }

@@ -13,22 +13,11 @@ use crate::lock;
 /// Handles are untrusted, and each may name a subscription of its own.
 const MAX_SUBSCRIPTIONS: usize = 256;
 
-const READS: Quota = Quota {
-    access: Access::Read,
-    capacity: 250,
-    refill_per_second: 25.0,
-};
+const READS: Quota = Quota { access: Access::Read, capacity: 250, refill_per_second: 25.0 };
 /// ARM's burst, at the lower refill that Compute allows for updates.
-const WRITES: Quota = Quota {
-    access: Access::Write,
-    capacity: 200,
-    refill_per_second: 500.0 / 60.0,
-};
-const LISTS: Quota = Quota {
-    access: Access::Read,
-    capacity: 900,
-    refill_per_second: 300.0 / 60.0,
-};
+const WRITES: Quota =
+    Quota { access: Access::Write, capacity: 200, refill_per_second: 500.0 / 60.0 };
+const LISTS: Quota = Quota { access: Access::Read, capacity: 900, refill_per_second: 300.0 / 60.0 };
 
 pub(super) struct Subscription {
     pub(super) reads: Bucket,
@@ -44,10 +33,7 @@ pub(super) struct Subscriptions {
 
 impl Subscriptions {
     pub(super) fn new(host: Arc<dyn Host>) -> Self {
-        Self {
-            host,
-            last_used: Mutex::default(),
-        }
+        Self { host, last_used: Mutex::default() }
     }
 
     pub(super) fn get(&self, id: &str) -> Result<Arc<Subscription>, ArmError> {
@@ -57,12 +43,8 @@ impl Subscriptions {
             return Ok(subscription.clone());
         }
         if known.len() >= MAX_SUBSCRIPTIONS {
-            let idle = known
-                .iter()
-                .filter(|(_, (_, it))| Arc::strong_count(it) == 1);
-            let Some(oldest) = idle
-                .min_by_key(|(_, (used, _))| *used)
-                .map(|(id, _)| id.clone())
+            let idle = known.iter().filter(|(_, (_, it))| Arc::strong_count(it) == 1);
+            let Some(oldest) = idle.min_by_key(|(_, (used, _))| *used).map(|(id, _)| id.clone())
             else {
                 let text =
                     format!("more than {MAX_SUBSCRIPTIONS} subscriptions are in use at once");

@@ -35,14 +35,10 @@ impl Certificate {
     fn parse(pem: &str) -> Result<Self, &'static str> {
         let certificate = block(pem, "CERTIFICATE").ok_or(NOT_PEM)?;
         let certificate = STANDARD.decode(certificate).map_err(|_| NOT_PEM)?;
-        let key = ["PRIVATE KEY", "RSA PRIVATE KEY"]
-            .into_iter()
-            .find_map(|label| {
-                let key = block(pem, label)?;
-                Some(format!(
-                    "-----BEGIN {label}-----\n{key}\n-----END {label}-----\n"
-                ))
-            });
+        let key = ["PRIVATE KEY", "RSA PRIVATE KEY"].into_iter().find_map(|label| {
+            let key = block(pem, label)?;
+            Some(format!("-----BEGIN {label}-----\n{key}\n-----END {label}-----\n"))
+        });
         let key = EncodingKey::from_rsa_pem(key.ok_or(NOT_PEM)?.as_bytes());
         Ok(Self {
             thumbprint: URL_SAFE_NO_PAD.encode(Sha256::digest(certificate)),
@@ -63,13 +59,9 @@ impl Certificate {
             "nbf": now,
             "exp": now + ASSERTION_SECONDS,
         });
-        jsonwebtoken::encode(&header, &claims, &self.key)
-            .map(Secret::from)
-            .map_err(|_| {
-                Failure::new(
-                    "the client certificate's key cannot sign; use RSA with 2048 bits or more",
-                )
-            })
+        jsonwebtoken::encode(&header, &claims, &self.key).map(Secret::from).map_err(|_| {
+            Failure::new("the client certificate's key cannot sign; use RSA with 2048 bits or more")
+        })
     }
 }
 
@@ -99,14 +91,9 @@ mod tests {
         validation.set_audience(&["audience"]);
         validation.set_issuer(&["client"]);
 
-        for pem in [
-            format!("{private}{public}"),
-            format!("Bag Attributes\n{public}\n{private}"),
-        ] {
-            let assertion = Certificate::parse(&pem)
-                .unwrap()
-                .assertion("client", "audience")
-                .unwrap();
+        for pem in [format!("{private}{public}"), format!("Bag Attributes\n{public}\n{private}")] {
+            let assertion =
+                Certificate::parse(&pem).unwrap().assertion("client", "audience").unwrap();
             let token = jsonwebtoken::decode::<serde_json::Value>(
                 assertion.secret(),
                 &verifier,
@@ -129,13 +116,7 @@ mod tests {
     fn a_pkcs12_file_gets_the_command_that_converts_it() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, b"\x30\x82\x0a\x00\x02\x01\x03").unwrap();
-        assert!(
-            Certificate::read(file.path())
-                .err()
-                .unwrap()
-                .0
-                .contains("openssl pkcs12")
-        );
+        assert!(Certificate::read(file.path()).err().unwrap().0.contains("openssl pkcs12"));
     }
 
     proptest! {

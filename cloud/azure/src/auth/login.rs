@@ -70,12 +70,9 @@ impl Login {
                 };
                 return Ok(ManagedIdentityCredential::new(Some(options)).map_err(Failure::new)?);
             }
-            Self::Application {
-                authority,
-                tenant,
-                client,
-                proof,
-            } => (authority, tenant, client.clone(), proof),
+            Self::Application { authority, tenant, client, proof } => {
+                (authority, tenant, client.clone(), proof)
+            }
         };
         let assertion = match proof {
             Proof::Secret(secret) => {
@@ -107,10 +104,7 @@ fn user_assigned_id(id: String) -> UserAssignedId {
 
 fn federated_token(path: &Path) -> Result<Secret, Failure> {
     match text::read(path).map_err(Failure::new)?.trim() {
-        "" => Err(Failure::new(format!(
-            "the token file {} is empty",
-            path.display()
-        ))),
+        "" => Err(Failure::new(format!("the token file {} is empty", path.display()))),
         token => Ok(token.to_owned().into()),
     }
 }
@@ -131,29 +125,17 @@ impl ClientAssertion for Assertion {
 impl fmt::Display for Login {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Managed {
-                user_assigned: None,
-                ..
-            } => f.write_str("system-assigned managed identity"),
-            Self::Managed {
-                user_assigned: Some(id),
-                ..
-            } => write!(f, "managed identity {id}"),
-            Self::Application {
-                authority,
-                tenant,
-                client,
-                proof,
-            } => {
+            Self::Managed { user_assigned: None, .. } => {
+                f.write_str("system-assigned managed identity")
+            }
+            Self::Managed { user_assigned: Some(id), .. } => write!(f, "managed identity {id}"),
+            Self::Application { authority, tenant, client, proof } => {
                 let proof = match proof {
                     Proof::FederatedToken(_) => "workload identity",
                     Proof::Secret(_) => "client secret",
                     Proof::Certificate(_) => "client certificate",
                 };
-                write!(
-                    f,
-                    "{proof} of client {client} in tenant {tenant} at {authority}"
-                )
+                write!(f, "{proof} of client {client} in tenant {tenant} at {authority}")
             }
         }
     }

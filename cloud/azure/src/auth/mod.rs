@@ -45,9 +45,7 @@ impl Tokens {
     pub(crate) fn new(login: Login, scope: String) -> Result<Self, SetupError> {
         let transport = Arc::new(LoginTransport(Http::new(login.endpoint().clone())?));
         // Files that cannot be used are better reported at the start than at the first attach.
-        login
-            .credential(&transport)
-            .map_err(|failure| SetupError(failure.to_string()))?;
+        login.credential(&transport).map_err(|failure| SetupError(failure.to_string()))?;
         Ok(Self {
             login,
             scope,
@@ -109,11 +107,6 @@ impl Tokens {
         header.set_sensitive(true);
         let lifetime = Duration::try_from(token.expires_on - OffsetDateTime::now_utc());
         let lifetime = lifetime.unwrap_or_default().min(LONGEST_LIFETIME);
-        Ok(Token {
-            header,
-            issued,
-            renew_at: issued + lifetime / 2,
-            expires: issued + lifetime,
-        })
+        Ok(Token { header, issued, renew_at: issued + lifetime / 2, expires: issued + lifetime })
     }
 }

@@ -39,11 +39,7 @@ impl HttpClient for LoginTransport {
             return Err(failed(refusal(&reply)));
         }
         let status = reply.status.as_u16().into();
-        Ok(AsyncRawResponse::from_bytes(
-            status,
-            Headers::new(),
-            reply.body,
-        ))
+        Ok(AsyncRawResponse::from_bytes(status, Headers::new(), reply.body))
     }
 }
 
@@ -55,10 +51,7 @@ fn refusal(reply: &Reply) -> Failure {
         error_description: String,
     }
     match serde_json::from_slice::<Body>(&reply.body) {
-        Ok(body) => Failure::new(steady(&format!(
-            "{}: {}",
-            body.error, body.error_description
-        ))),
+        Ok(body) => Failure::new(steady(&format!("{}: {}", body.error, body.error_description))),
         Err(_) => Failure::new(format!("HTTP {}", reply.status)),
     }
 }

@@ -38,9 +38,6 @@ impl Environment {
 impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
         let pairs = pairs.into_iter();
-        Self {
-            variables: pairs.map(|(n, v)| (n.into(), v.into())).collect(),
-            usual_config: None,
-        }
+        Self { variables: pairs.map(|(n, v)| (n.into(), v.into())).collect(), usual_config: None }
     }
 }

@@ -59,9 +59,9 @@ impl File {
             Err(error) if text.trim_start().starts_with('{') => {
                 // YAML forgives JSON a trailing comma. If that was not it, JSON knows the place.
                 from_yaml(text).map_err(|yaml| match yaml {
-                    FileError::Syntax { .. } | FileError::Tab { .. } => FileError::Syntax {
-                        line: error.line() as u64,
-                    },
+                    FileError::Syntax { .. } | FileError::Tab { .. } => {
+                        FileError::Syntax { line: error.line() as u64 }
+                    }
                     other => other,
                 })?
             }
@@ -83,12 +83,7 @@ impl File {
     }
 
     pub(super) fn is_on(&self, field: &'static str) -> Result<bool, FileError> {
-        match self
-            .0
-            .get(field)
-            .map(|value| value.to_lowercase())
-            .as_deref()
-        {
+        match self.0.get(field).map(|value| value.to_lowercase()).as_deref() {
             Some("true" | "yes" | "on") => Ok(true),
             Some("false" | "no" | "off") | None => Ok(false),
             Some(_) => Err(FileError::NotBoolean(field)),
@@ -99,13 +94,8 @@ impl File {
 /// Drops `//` comment lines and the no-break spaces of text copied from a web page. Every line
 /// keeps its number.
 fn tidy(text: &str) -> String {
-    let lines = text.lines().map(|line| {
-        if line.trim_start().starts_with("//") {
-            ""
-        } else {
-            line
-        }
-    });
+    let lines =
+        text.lines().map(|line| if line.trim_start().starts_with("//") { "" } else { line });
     lines.collect::<Vec<_>>().join("\n").replace('\u{a0}', " ")
 }
 
@@ -121,9 +111,7 @@ fn syntax_error(yaml: &str, line: u64) -> FileError {
 type Values = Vec<(&'static str, String)>;
 
 fn from_json(entries: Vec<(String, Option<&RawValue>)>) -> Result<Values, FileError> {
-    let known = entries
-        .into_iter()
-        .filter_map(|(key, value)| Some((field(&key)?, value?.get())));
+    let known = entries.into_iter().filter_map(|(key, value)| Some((field(&key)?, value?.get())));
     known
         .map(|(field, json)| match serde_json::from_str(json) {
             Ok(text) => Ok((field, text)),
@@ -143,33 +131,23 @@ fn from_yaml(text: &str) -> Result<Values, FileError> {
     let entries = serde_saphyr::from_str_with_options::<Entries<String>>(text, options());
     let Entries(entries) = entries.map_err(|error| {
         let mut values = shape.into_iter().flat_map(|Entries(entries)| entries);
-        let nested = values.find(|(_, value)| {
-            value
-                .as_ref()
-                .is_some_and(|v| v.is_array() || v.is_object())
-        });
+        let nested =
+            values.find(|(_, value)| value.as_ref().is_some_and(|v| v.is_array() || v.is_object()));
         match nested.and_then(|(key, _)| field(&key)) {
             Some(field) => FileError::NotScalar(field),
             None => syntax_error(text, line(error)),
         }
     })?;
     // YAML would take such a comment for the start of the next key, and that field would be lost.
-    if entries
-        .iter()
-        .any(|(key, _)| key.starts_with("//") || key.starts_with("/*"))
-    {
+    if entries.iter().any(|(key, _)| key.starts_with("//") || key.starts_with("/*")) {
         return Err(FileError::Comment);
     }
     let known = entries.into_iter();
-    Ok(known
-        .filter_map(|(key, value)| Some((field(&key)?, value?)))
-        .collect())
+    Ok(known.filter_map(|(key, value)| Some((field(&key)?, value?))).collect())
 }
 
 fn field(key: &str) -> Option<&'static str> {
-    FIELDS
-        .into_iter()
-        .find(|field| field.eq_ignore_ascii_case(key.trim()))
+    FIELDS.into_iter().find(|field| field.eq_ignore_ascii_case(key.trim()))
 }
 
 /// An object's keys, repeated ones too, with the values of those that are known.
@@ -263,10 +241,7 @@ mod tests {
         ] {
             assert_eq!(secret(text), Err(FileError::Ambiguous(SECRET)), "{text}");
         }
-        assert_eq!(
-            secret("aadClientSecret: a\naadclientsecret: a"),
-            Ok(Some("a".into()))
-        );
+        assert_eq!(secret("aadClientSecret: a\naadclientsecret: a"), Ok(Some("a".into())));
     }
 
     #[test]
@@ -275,24 +250,16 @@ mod tests {
             assert_eq!(secret(text), Err(FileError::NotScalar(SECRET)), "{text}");
         }
         let file = File::parse("useManagedIdentityExtension: maybe").unwrap();
-        assert_eq!(
-            file.is_on(USE_MANAGED),
-            Err(FileError::NotBoolean(USE_MANAGED))
-        );
+        assert_eq!(file.is_on(USE_MANAGED), Err(FileError::NotBoolean(USE_MANAGED)));
     }
 
     #[test]
     fn a_switch_may_be_quoted_or_capitalised() {
         for value in ["true", "\"true\"", "\"True\""] {
-            for text in [
-                format!("{{\"{USE_MANAGED}\": {value}}}"),
-                format!("{USE_MANAGED}: {value}"),
-            ] {
-                assert_eq!(
-                    File::parse(&text).unwrap().is_on(USE_MANAGED),
-                    Ok(true),
-                    "{text}"
-                );
+            for text in
+                [format!("{{\"{USE_MANAGED}\": {value}}}"), format!("{USE_MANAGED}: {value}")]
+            {
+                assert_eq!(File::parse(&text).unwrap().is_on(USE_MANAGED), Ok(true), "{text}");
             }
         }
     }

@@ -54,21 +54,12 @@ impl Config {
         let named = named.filter(|path| !path.as_os_str().is_empty());
         let sources = Sources::read(environment, named.or_else(|| environment.config_path()))?;
         let resource_manager = first_endpoint([
-            (
-                "--azure-resource-manager-endpoint",
-                args.azure_resource_manager_endpoint.clone(),
-            ),
-            (
-                file::RESOURCE_MANAGER,
-                sources.file.get(file::RESOURCE_MANAGER),
-            ),
+            ("--azure-resource-manager-endpoint", args.azure_resource_manager_endpoint.clone()),
+            (file::RESOURCE_MANAGER, sources.file.get(file::RESOURCE_MANAGER)),
         ])?;
         let authority = first_endpoint([
             ("--azure-authority-host", args.azure_authority_host.clone()),
-            (
-                "AZURE_AUTHORITY_HOST",
-                environment.get("AZURE_AUTHORITY_HOST"),
-            ),
+            ("AZURE_AUTHORITY_HOST", environment.get("AZURE_AUTHORITY_HOST")),
         ])?;
         let cloud = sources.cloud([&resource_manager, &authority])?;
         let or_usual =
@@ -119,11 +110,7 @@ impl<'a> Sources<'a> {
             }
             None => File::default(),
         };
-        Ok(Self {
-            environment,
-            path,
-            file,
-        })
+        Ok(Self { environment, path, file })
     }
 
     /// The cloud that is named, or else the one that an endpoint belongs to.
@@ -140,9 +127,7 @@ impl<'a> Sources<'a> {
         let is_named = |cloud: &&Cloud| cloud.names.iter().any(|n| n.eq_ignore_ascii_case(&name));
         CLOUDS.iter().find(is_named).ok_or_else(|| {
             let known = CLOUDS.each_ref().map(|cloud| cloud.names[0]).join(", ");
-            SetupError(format!(
-                "cloud (or AZURE_ENVIRONMENT) must be one of {known}"
-            ))
+            SetupError(format!("cloud (or AZURE_ENVIRONMENT) must be one of {known}"))
         })
     }
 
@@ -175,22 +160,14 @@ impl<'a> Sources<'a> {
             )));
         };
         let tenant = self.require(TENANT)?;
-        if !tenant
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
-        {
+        if !tenant.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c)) {
             let (variable, field) = TENANT;
             return Err(SetupError(format!(
                 "{field} (or {variable}) must be a GUID or a domain name"
             )));
         }
         let client = self.require(CLIENT)?;
-        Ok(Login::Application {
-            authority,
-            tenant,
-            client,
-            proof,
-        })
+        Ok(Login::Application { authority, tenant, client, proof })
     }
 
     fn managed_identity(&self, user_assigned: Option<String>) -> Result<Login, SetupError> {
@@ -199,10 +176,7 @@ impl<'a> Sources<'a> {
             Some(text) => endpoint(OVERRIDE, &text)?,
             None => Endpoint::instance_metadata().map_err(|error| SetupError(error.to_string()))?,
         };
-        Ok(Login::Managed {
-            endpoint,
-            user_assigned,
-        })
+        Ok(Login::Managed { endpoint, user_assigned })
     }
 
     fn get(&self, (variable, field): Setting) -> Option<String> {

@@ -12,14 +12,7 @@ fn load(file: Option<&[u8]>, variables: &[(&str, &str)], args: Args) -> Result<C
         path
     });
     let environment = variables.iter().copied().collect();
-    Config::load(
-        &Args {
-            azure_config,
-            ..args
-        },
-        &environment,
-    )
-    .map_err(|error| error.0)
+    Config::load(&Args { azure_config, ..args }, &environment).map_err(|error| error.0)
 }
 
 fn from_file(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
@@ -39,10 +32,7 @@ fn the_first_credential_in_the_drivers_order_is_used() {
         ("useManagedIdentityExtension: true", "system-assigned"),
         ("userAssignedIdentityID: u", "managed identity u"),
         ("aadFederatedTokenFile: /t", "managed identity u"),
-        (
-            "useFederatedWorkloadIdentityExtension: true",
-            "workload identity",
-        ),
+        ("useFederatedWorkloadIdentityExtension: true", "workload identity"),
     ] {
         text = format!("{text}{line}\n");
         assert!(login(&text, &[]).contains(expected), "{line}");
@@ -69,42 +59,23 @@ fn what_is_missing_or_wrong_is_named() {
     for (text, field) in [
         ("aadClientId: c\naadClientSecret: s", "tenantId"),
         ("tenantId: t\naadClientSecret: s", "aadClientId"),
-        (
-            "tenantId: t\naadClientId: msi\naadClientSecret: msi",
-            "useManagedIdentityExtension",
-        ),
-        (
-            "tenantId: t/..\naadClientId: c\naadClientSecret: s",
-            "tenantId",
-        ),
-        (
-            "useFederatedWorkloadIdentityExtension: true",
-            "aadFederatedTokenFile",
-        ),
+        ("tenantId: t\naadClientId: msi\naadClientSecret: msi", "useManagedIdentityExtension"),
+        ("tenantId: t/..\naadClientId: c\naadClientSecret: s", "tenantId"),
+        ("useFederatedWorkloadIdentityExtension: true", "aadFederatedTokenFile"),
         ("cloud: AzureStackCloud", "cloud"),
-        (
-            "resourceManagerEndpoint: http://arm.invalid",
-            "resourceManagerEndpoint",
-        ),
+        ("resourceManagerEndpoint: http://arm.invalid", "resourceManagerEndpoint"),
     ] {
         let message = from_file(text, &[]).unwrap_err();
         assert!(message.contains(field), "{message}");
     }
-    assert!(
-        load(None, &[], Args::default())
-            .unwrap_err()
-            .contains(SECRET.0)
-    );
+    assert!(load(None, &[], Args::default()).unwrap_err().contains(SECRET.0));
 }
 
 #[test]
 fn a_cloud_is_known_by_its_name_or_by_its_authority() {
     let text = format!("{APPLICATION}aadClientSecret: s\n");
     for cloud in &CLOUDS {
-        let named = from_file(
-            &format!("{text}cloud: {}", cloud.names[0].to_uppercase()),
-            &[],
-        );
+        let named = from_file(&format!("{text}cloud: {}", cloud.names[0].to_uppercase()), &[]);
         let implied = from_file(&text, &[("AZURE_AUTHORITY_HOST", cloud.authority)]);
         for config in [named.unwrap(), implied.unwrap()] {
             assert_eq!(config.resource_manager.to_string(), cloud.resource_manager);
@@ -141,10 +112,7 @@ fn a_file_saved_on_windows_reads_the_same() {
 
 #[test]
 fn a_named_file_must_exist() {
-    let variables = [
-        ("AZURE_CREDENTIAL_FILE", "/nonexistent/azure.json"),
-        (CLIENT.0, "c"),
-    ];
+    let variables = [("AZURE_CREDENTIAL_FILE", "/nonexistent/azure.json"), (CLIENT.0, "c")];
     let message = load(None, &variables, Args::default()).unwrap_err();
     assert!(message.contains("/nonexistent/azure.json"), "{message}");
 }

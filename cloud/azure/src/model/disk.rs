@@ -30,33 +30,21 @@ impl Disk {
     pub(crate) fn parse(json: &[u8]) -> serde_json::Result<Self> {
         let wire: Wire = serde_json::from_slice(json)?;
         let properties = wire.properties;
-        let holders = wire
-            .managed_by
-            .iter()
-            .chain(wire.managed_by_extended.iter().flatten());
+        let holders = wire.managed_by.iter().chain(wire.managed_by_extended.iter().flatten());
         let max_shares = properties.max_shares.unwrap_or(1);
         let sku = wire.sku.and_then(|sku| sku.name).unwrap_or_default();
         let mut tags = wire.tags.iter().flatten();
         Ok(Self {
-            holders: holders
-                .filter(|id| !id.is_empty())
-                .map(|id| id::holder(id))
-                .collect(),
+            holders: holders.filter(|id| !id.is_empty()).map(|id| id::holder(id)).collect(),
             max_shares,
             supports_caching: max_shares <= 1
                 && properties.size_gib.unwrap_or(0) < SMALLEST_UNCACHED_GIB
-                && !UNCACHED_SKUS
-                    .iter()
-                    .any(|name| name.eq_ignore_ascii_case(&sku)),
+                && !UNCACHED_SKUS.iter().any(|name| name.eq_ignore_ascii_case(&sku)),
             write_accelerator: tags.any(|(name, value)| {
                 name.eq_ignore_ascii_case("writeacceleratorenabled")
-                    && value
-                        .as_ref()
-                        .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+                    && value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case("true"))
             }),
-            encryption_set: properties
-                .encryption
-                .and_then(|it| it.disk_encryption_set_id),
+            encryption_set: properties.encryption.and_then(|it| it.disk_encryption_set_id),
         })
     }
 }

@@ -47,10 +47,7 @@ impl Vm {
         let Wire { etag, properties } = serde_json::from_slice::<Wire<Properties>>(json)?;
         let view = properties.instance_view.unwrap_or_default();
         let storage = properties.storage_profile;
-        let boot = storage
-            .os_disk
-            .and_then(|disk| disk.managed_disk)
-            .unwrap_or_default();
+        let boot = storage.os_disk.and_then(|disk| disk.managed_disk).unwrap_or_default();
         let entries = storage.data_disks.into_iter().flatten();
         let state = properties.provisioning_state.unwrap_or_default();
         Ok(Self {
@@ -71,16 +68,11 @@ impl Vm {
     }
 
     pub(crate) fn entry(&self, disk: &DiskId) -> Option<&DataDisk> {
-        self.data_disks
-            .iter()
-            .find(|entry| entry.disk.as_ref() == Some(disk))
+        self.data_disks.iter().find(|entry| entry.disk.as_ref() == Some(disk))
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        matches!(
-            self.provisioning,
-            Provisioning::Succeeded | Provisioning::Failed
-        )
+        matches!(self.provisioning, Provisioning::Succeeded | Provisioning::Failed)
     }
 
     /// Whether the disk is really there. A VM can be `Failed` for months over something else, such
@@ -145,11 +137,8 @@ impl InstanceView {
 
     /// The view knows disks by name only, so a name that occurs twice proves nothing.
     fn provisioning_of(&self, name: &str) -> Option<Provisioning> {
-        let is_named = |disk: &&DiskView| {
-            disk.name
-                .as_ref()
-                .is_some_and(|n| n.eq_ignore_ascii_case(name))
-        };
+        let is_named =
+            |disk: &&DiskView| disk.name.as_ref().is_some_and(|n| n.eq_ignore_ascii_case(name));
         let mut named = self.disks.iter().flatten().filter(is_named);
         let (Some(disk), None) = (named.next(), named.next()) else {
             return None;
@@ -165,15 +154,9 @@ impl InstanceView {
 
 /// A code may go on with a reason, as in `ProvisioningState/failed/DiskBlobNotFound`.
 fn has_status(statuses: &Option<Vec<Status>>, code: &str) -> bool {
-    let mut codes = statuses
-        .iter()
-        .flatten()
-        .filter_map(|status| status.code.as_ref());
+    let mut codes = statuses.iter().flatten().filter_map(|status| status.code.as_ref());
     codes.any(|other| {
-        let end = other
-            .match_indices('/')
-            .nth(1)
-            .map_or(other.len(), |(at, _)| at);
+        let end = other.match_indices('/').nth(1).map_or(other.len(), |(at, _)| at);
         other[..end].eq_ignore_ascii_case(code)
     })
 }
@@ -181,10 +164,7 @@ fn has_status(statuses: &Option<Vec<Status>>, code: &str) -> bool {
 impl Entry {
     /// An existing managed disk without an ID could be any volume.
     fn is_anonymous(&self) -> bool {
-        let has_id = self
-            .managed_disk
-            .as_ref()
-            .is_some_and(|disk| disk.id.is_some());
+        let has_id = self.managed_disk.as_ref().is_some_and(|disk| disk.id.is_some());
         let option = self.create_option.as_deref();
         !has_id && self.vhd.is_none() && option.is_none_or(|it| it.eq_ignore_ascii_case("Attach"))
     }

@@ -12,9 +12,7 @@ async fn sixteen_attaches_and_a_detach_take_one_update() {
     let (node, disks) = (azure.node(32), azure.disks(16));
     let leaving = azure.disk_on(&node);
 
-    let outcomes = azure
-        .apply(&azure.batch(&node, &disks, std::slice::from_ref(&leaving)))
-        .await;
+    let outcomes = azure.apply(&azure.batch(&node, &disks, std::slice::from_ref(&leaving))).await;
 
     azure.assert_attached(&outcomes, &node, &disks);
     assert_eq!(outcomes[&azure.disk_id(&leaving)], Outcome::Detached);
@@ -31,10 +29,7 @@ async fn a_restart_halfway_through_sixteen_disks_costs_no_update_and_no_lun() {
             _ = azure.apply(&half) => {}
             () = eventually(async || azure.arm.operations_pending() > 0) => {}
         }
-        azure.restart(
-            &azure.arm.berth_env().into_iter().collect(),
-            &args(&azure.arm),
-        );
+        azure.restart(&azure.arm.berth_env().into_iter().collect(), &args(&azure.arm));
 
         let looks = azure.count("GetVm");
         let release = async {
@@ -59,17 +54,9 @@ async fn a_nearly_full_vm_takes_the_disks_that_fit() {
         let outcomes = azure.apply(&azure.batch(&node, &disks, &[])).await;
 
         azure.assert_attached(&outcomes, &node, &disks[..2]);
-        assert_eq!(
-            outcomes
-                .values()
-                .filter(|it| **it == Outcome::NodeFull)
-                .count(),
-            3
-        );
+        assert_eq!(outcomes.values().filter(|it| **it == Outcome::NodeFull).count(), 3);
 
-        let outcomes = azure
-            .apply(&azure.batch(&node, &disks[2..], &old[..3]))
-            .await;
+        let outcomes = azure.apply(&azure.batch(&node, &disks[2..], &old[..3])).await;
         azure.assert_attached(&outcomes, &node, &disks[2..]);
     })
     .await;
@@ -79,10 +66,8 @@ async fn a_nearly_full_vm_takes_the_disks_that_fit() {
 async fn a_disk_that_azure_refuses_holds_back_no_other() {
     in_every_azure(async |azure| {
         let (node, good) = (azure.node(16), azure.disks(7));
-        let bad = azure.arm.add_disk_with(DiskSpec {
-            zone: Some("3".into()),
-            ..DiskSpec::default()
-        });
+        let bad =
+            azure.arm.add_disk_with(DiskSpec { zone: Some("3".into()), ..DiskSpec::default() });
         let disks = [&good[..3], std::slice::from_ref(&bad), &good[3..]].concat();
 
         let outcomes = azure.apply(&azure.batch(&node, &disks, &[])).await;
@@ -114,21 +99,14 @@ async fn disks_that_cannot_be_attached_never_reach_an_update() {
 async fn a_failure_that_names_no_disk_splits_the_batch() {
     let azure = Azure::plain().await;
     let (node, disks) = (azure.node(8), azure.disks(4));
-    let failure = OperationFailure {
-        code: "InternalError",
-        message: "Broken.".into(),
-        lands: false,
-    };
+    let failure =
+        OperationFailure { code: "InternalError", message: "Broken.".into(), lands: false };
     azure.arm.fail_next_operation(&node, failure);
 
     let outcomes = azure.apply(&azure.batch(&node, &disks, &[])).await;
 
     azure.assert_attached(&outcomes, &node, &disks);
-    let sizes: Vec<_> = azure
-        .mutations()
-        .iter()
-        .map(|call| call.disks.len())
-        .collect();
+    let sizes: Vec<_> = azure.mutations().iter().map(|call| call.disks.len()).collect();
     assert_eq!(sizes, [4, 2, 2]);
 }
 

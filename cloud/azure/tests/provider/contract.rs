@@ -8,13 +8,8 @@ use crate::support::Azure;
 
 async fn fixture(kind: VmKind, quirks: Quirks) -> Fixture {
     // With half of its list quota, one scale set of 1,000 would take a minute.
-    let settings = BudgetSettings {
-        read_share: 1.0,
-        ..BudgetSettings::default()
-    };
-    Azure::start(kind, quirks, TestHost::with_settings(settings))
-        .await
-        .fixture
+    let settings = BudgetSettings { read_share: 1.0, ..BudgetSettings::default() };
+    Azure::start(kind, quirks, TestHost::with_settings(settings)).await.fixture
 }
 
 macro_rules! suites {

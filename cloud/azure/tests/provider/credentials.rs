@@ -39,9 +39,7 @@ async fn can_read(azure: &Azure, node: &Machine) -> bool {
 async fn connecting_makes_no_call_and_many_calls_share_one_login() {
     let azure = Azure::plain().await;
     assert!(azure.arm.calls().is_empty());
-    azure
-        .apply(&azure.batch(&azure.node(8), &azure.disks(8), &[]))
-        .await;
+    azure.apply(&azure.batch(&azure.node(8), &azure.disks(8), &[])).await;
     assert_eq!(azure.arm.token_requests().len(), 1);
 }
 
@@ -68,21 +66,13 @@ async fn a_certificate_logs_in_with_a_signed_assertion() {
     let key = KeyPair::generate_for(&PKCS_RSA_SHA256).unwrap();
     let certificate = CertificateParams::default().self_signed(&key).unwrap();
     let pem = file(&(certificate.pem() + &key.serialize_pem()));
-    let azure = application_with(
-        "AZURE_CLIENT_CERTIFICATE_PATH",
-        pem.path().to_str().unwrap(),
-    )
-    .await;
+    let azure =
+        application_with("AZURE_CLIENT_CERTIFICATE_PATH", pem.path().to_str().unwrap()).await;
 
     assert!(can_read(&azure, &azure.node(8)).await);
 
     let assertion = &azure.arm.token_requests()[0].form["client_assertion"];
-    assert!(
-        jsonwebtoken::decode_header(assertion)
-            .unwrap()
-            .x5t_s256
-            .is_some()
-    );
+    assert!(jsonwebtoken::decode_header(assertion).unwrap().x5t_s256.is_some());
 }
 
 #[tokio::test]
@@ -100,10 +90,7 @@ async fn a_managed_identity_is_chosen_by_client_id_by_resource_id_or_not_at_all(
             "userAssignedIdentityID": identity,
         });
         let config = file(&config.to_string());
-        let args = Args {
-            azure_config: Some(config.path().into()),
-            ..args(&azure.arm)
-        };
+        let args = Args { azure_config: Some(config.path().into()), ..args(&azure.arm) };
         let variables = [("AZURE_POD_IDENTITY_AUTHORITY_HOST", azure.arm.endpoint())];
         azure.restart(&variables.into_iter().collect(), &args);
 
@@ -111,10 +98,7 @@ async fn a_managed_identity_is_chosen_by_client_id_by_resource_id_or_not_at_all(
 
         let mut query = azure.arm.token_requests().remove(0).form;
         query.remove("api-version");
-        assert_eq!(
-            query.remove("resource").unwrap(),
-            "https://management.azure.com"
-        );
+        assert_eq!(query.remove("resource").unwrap(), "https://management.azure.com");
         let expected = parameter.map(|name| (name.to_owned(), identity.to_owned()));
         assert_eq!(query, expected.into_iter().collect());
     }
@@ -123,9 +107,7 @@ async fn a_managed_identity_is_chosen_by_client_id_by_resource_id_or_not_at_all(
 #[tokio::test]
 async fn a_refused_login_gives_its_reason_and_is_not_tried_for_every_call() {
     let azure = application_with("AZURE_CLIENT_SECRET", "wrong").await;
-    let outcomes = azure
-        .apply(&azure.batch(&azure.node(8), &azure.disks(8), &[]))
-        .await;
+    let outcomes = azure.apply(&azure.batch(&azure.node(8), &azure.disks(8), &[])).await;
     for outcome in outcomes.values() {
         assert_refused(outcome, "AADSTS7000215");
     }
@@ -147,9 +129,7 @@ async fn a_token_is_used_on_while_its_renewal_fails() {
     let azure = Azure::plain().await;
     let node = azure.node(8);
     assert!(can_read(&azure, &node).await);
-    azure
-        .arm
-        .inject(FaultRule::new(Fault::ServerError).on(CallKind::Token));
+    azure.arm.inject(FaultRule::new(Fault::ServerError).on(CallKind::Token));
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(40 * 60)).await;
     tokio::time::resume();
@@ -173,10 +153,7 @@ async fn no_token_or_secret_is_logged_at_trace_level() {
 
     for (variable, value) in [
         ("AZURE_CLIENT_SECRET", Arm::CLIENT_SECRET),
-        (
-            "AZURE_CLIENT_SECRET",
-            &format!("{}-mistyped", Arm::CLIENT_SECRET),
-        ),
+        ("AZURE_CLIENT_SECRET", &format!("{}-mistyped", Arm::CLIENT_SECRET)),
         ("AZURE_FEDERATED_TOKEN_FILE", token.path().to_str().unwrap()),
     ] {
         let azure = application_with(variable, value).await;
@@ -186,10 +163,7 @@ async fn no_token_or_secret_is_logged_at_trace_level() {
     }
 
     let log = String::from_utf8_lossy(&fs::read(&log).unwrap()).into_owned();
-    assert!(
-        log.contains("azure_core::policies") && log.contains("typespec"),
-        "the SDKs did log"
-    );
+    assert!(log.contains("azure_core::policies") && log.contains("typespec"), "the SDKs did log");
     assert_eq!(secrets.len(), 4);
     assert!(secrets.iter().all(|secret| !log.contains(secret)));
 }

@@ -32,10 +32,7 @@ async fn settings(
 
 #[tokio::test]
 async fn by_default_a_disk_is_cached_for_reads_and_outlives_its_vm() {
-    let expected = DiskSettings {
-        caching: Caching::ReadOnly,
-        ..DiskSettings::default()
-    };
+    let expected = DiskSettings { caching: Caching::ReadOnly, ..DiskSettings::default() };
     assert_eq!(settings(DiskSpec::default(), None, None).await, expected);
 }
 
@@ -44,32 +41,11 @@ async fn the_volume_chooses_its_caching_unless_the_disk_takes_none() {
     let plain = DiskSpec::default;
     for (spec, expected) in [
         (plain(), Caching::ReadWrite),
-        (
-            DiskSpec {
-                size_gb: 4096,
-                ..plain()
-            },
-            Caching::None,
-        ),
-        (
-            DiskSpec {
-                max_shares: 2,
-                ..plain()
-            },
-            Caching::None,
-        ),
-        (
-            DiskSpec {
-                sku: "PremiumV2_LRS".into(),
-                ..plain()
-            },
-            Caching::None,
-        ),
+        (DiskSpec { size_gb: 4096, ..plain() }, Caching::None),
+        (DiskSpec { max_shares: 2, ..plain() }, Caching::None),
+        (DiskSpec { sku: "PremiumV2_LRS".into(), ..plain() }, Caching::None),
     ] {
-        assert_eq!(
-            settings(spec, Some("ReadWrite"), None).await.caching,
-            expected
-        );
+        assert_eq!(settings(spec, Some("ReadWrite"), None).await.caching, expected);
     }
 }
 
@@ -85,27 +61,13 @@ async fn an_unknown_caching_mode_is_refused() {
 #[tokio::test]
 async fn a_tag_turns_the_write_accelerator_on() {
     let tags = [("writeAcceleratorEnabled".into(), "true".into())].into();
-    assert!(
-        settings(
-            DiskSpec {
-                tags,
-                ..DiskSpec::default()
-            },
-            None,
-            None
-        )
-        .await
-        .write_accelerator
-    );
+    assert!(settings(DiskSpec { tags, ..DiskSpec::default() }, None, None).await.write_accelerator);
 }
 
 #[tokio::test]
 async fn the_encryption_set_is_the_disks_own_or_else_the_boot_disks() {
     for (own, expected) in [(Some("/own"), "/own"), (None, "/boot")] {
-        let spec = DiskSpec {
-            encryption_set: own.map(Into::into),
-            ..DiskSpec::default()
-        };
+        let spec = DiskSpec { encryption_set: own.map(Into::into), ..DiskSpec::default() };
         let settings = settings(spec, None, Some("/boot")).await;
         assert_eq!(settings.encryption_set.as_deref(), Some(expected));
     }
@@ -120,10 +82,7 @@ async fn a_disk_may_live_in_another_group_and_subscription() {
         group: "Data_(EU)".into(),
         ..DiskSpec::default()
     });
-    assert_eq!(
-        azure.attach(&node, &disk).await,
-        azure.truly_attached(&node, &disk)
-    );
+    assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
     assert_eq!(azure.detach(&node, &disk).await, Outcome::Detached);
     assert_eq!(azure.arm.holders(&disk), []);
 }
@@ -131,17 +90,12 @@ async fn a_disk_may_live_in_another_group_and_subscription() {
 #[tokio::test]
 async fn a_shared_disk_with_no_share_left_names_its_holders() {
     let azure = Azure::plain().await;
-    let disk = azure.arm.add_disk_with(DiskSpec {
-        max_shares: 2,
-        ..DiskSpec::default()
-    });
+    let disk = azure.arm.add_disk_with(DiskSpec { max_shares: 2, ..DiskSpec::default() });
     let holders = ["a", "b"].map(|name| {
         let holder = azure.arm.add_machine(name, 8);
         azure.arm.attach_by_hand(&holder, &disk, None).unwrap();
         azure.machine_id(&holder)
     });
-    let outcome = azure
-        .attach_with(&azure.node(8), &disk, |a| a.shared = true)
-        .await;
+    let outcome = azure.attach_with(&azure.node(8), &disk, |a| a.shared = true).await;
     assert_eq!(outcome, Outcome::HeldElsewhere(holders.into()));
 }

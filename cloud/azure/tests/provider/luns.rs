@@ -43,10 +43,7 @@ async fn a_disk_moved_by_hand_is_reported_where_it_is() {
     azure.arm.detach_by_hand(&node, &disk);
     azure.arm.attach_by_hand(&node, &disk, Some("5")).unwrap();
 
-    assert_eq!(
-        azure.locate(&node, &disk).await,
-        Reading::Found(Location::Here("5".into()))
-    );
+    assert_eq!(azure.locate(&node, &disk).await, Reading::Found(Location::Here("5".into())));
     let outcome = azure.attach_with(&node, &disk, |a| a.former_device = Some("0".into()));
     assert_eq!(outcome.await, at("5"));
 }
@@ -69,12 +66,7 @@ async fn a_lun_that_another_writer_takes_first_is_chosen_again() {
 async fn a_vm_whose_luns_are_all_reserved_is_full() {
     let azure = Azure::plain().await;
     let mut batch = azure.batch(&azure.node(8), &azure.disks(1), &[]);
-    batch.reserved = azure
-        .arm
-        .devices()
-        .iter()
-        .map(|lun| lun.as_str().into())
-        .collect();
+    batch.reserved = azure.arm.devices().iter().map(|lun| lun.as_str().into()).collect();
     assert_eq!(azure.apply_one(&batch).await, Outcome::NodeFull);
     assert!(azure.mutations().is_empty());
 }

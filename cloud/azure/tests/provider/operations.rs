@@ -10,20 +10,14 @@ use berth_state::{Location, Outcome, Reading};
 use crate::support::{Azure, assert_refused, in_every_azure};
 
 fn failure(code: &'static str, lands: bool) -> OperationFailure {
-    OperationFailure {
-        code,
-        message: "It broke. Request ID: 17".into(),
-        lands,
-    }
+    OperationFailure { code, message: "It broke. Request ID: 17".into(), lands }
 }
 
 #[tokio::test]
 async fn a_failed_attach_gives_azures_reason_and_leaves_no_entry() {
     in_every_azure(async |azure| {
         let (node, disk) = (azure.node(8), azure.arm.add_disk());
-        azure
-            .arm
-            .fail_next_operation(&node, failure("DiskError", false));
+        azure.arm.fail_next_operation(&node, failure("DiskError", false));
 
         let outcome = azure.attach(&node, &disk).await;
 
@@ -40,13 +34,8 @@ async fn a_failed_attach_gives_azures_reason_and_leaves_no_entry() {
 async fn an_attach_that_lands_in_a_failed_operation_is_kept() {
     in_every_azure(async |azure| {
         let (node, disk) = (azure.node(8), azure.arm.add_disk());
-        azure
-            .arm
-            .fail_next_operation(&node, failure("VMExtensionProvisioningError", true));
-        assert_eq!(
-            azure.attach(&node, &disk).await,
-            azure.truly_attached(&node, &disk)
-        );
+        azure.arm.fail_next_operation(&node, failure("VMExtensionProvisioningError", true));
+        assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
         assert!(
             azure
                 .mutations()
@@ -61,13 +50,8 @@ async fn an_attach_that_lands_in_a_failed_operation_is_kept() {
 async fn a_preempted_attach_that_did_not_land_is_sent_again() {
     let azure = Azure::plain().await;
     let (node, disk) = (azure.node(8), azure.arm.add_disk());
-    azure
-        .arm
-        .fail_next_operation(&node, failure("OperationPreempted", false));
-    assert_eq!(
-        azure.attach(&node, &disk).await,
-        azure.truly_attached(&node, &disk)
-    );
+    azure.arm.fail_next_operation(&node, failure("OperationPreempted", false));
+    assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
 }
 
 #[tokio::test]
@@ -77,36 +61,20 @@ async fn an_entry_left_by_a_failed_attach_is_not_taken_for_the_disk() {
         azure.arm.leave_failed_entry(&node, &disk).unwrap();
 
         assert!(matches!(azure.verify(&node).await, Reading::Found(slots) if !slots[0].settled));
-        assert_eq!(
-            azure.locate(&node, &disk).await,
-            Reading::Found(Location::Changing)
-        );
-        assert_eq!(
-            azure.attach(&node, &disk).await,
-            azure.truly_attached(&node, &disk)
-        );
+        assert_eq!(azure.locate(&node, &disk).await, Reading::Found(Location::Changing));
+        assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
     })
     .await;
 }
 
 #[tokio::test]
 async fn a_leftover_outside_the_batch_is_named_and_left_alone() {
-    let quirks = Quirks {
-        leftover_breaks_updates: true,
-        ..Quirks::none()
-    };
+    let quirks = Quirks { leftover_breaks_updates: true, ..Quirks::none() };
     let azure = Azure::start(VmKind::Standalone, quirks, TestHost::new()).await;
     let node = azure.node(8);
-    azure
-        .arm
-        .leave_failed_entry(&node, &azure.arm.add_disk())
-        .unwrap();
+    azure.arm.leave_failed_entry(&node, &azure.arm.add_disk()).unwrap();
 
-    for outcome in azure
-        .apply(&azure.batch(&node, &azure.disks(4), &[]))
-        .await
-        .values()
-    {
+    for outcome in azure.apply(&azure.batch(&node, &azure.disks(4), &[])).await.values() {
         assert_refused(outcome, "AttachDiskWhileBeingDetached");
     }
     assert_eq!(azure.mutations().len(), 1);
@@ -119,16 +87,10 @@ async fn a_stuck_detach_is_unknown_and_is_forced_only_on_request() {
         let disk = azure.disk_on(&node);
         azure.arm.set_busy(&disk, true);
 
-        assert!(matches!(
-            azure.detach(&node, &disk).await,
-            Outcome::Unknown(_)
-        ));
+        assert!(matches!(azure.detach(&node, &disk).await, Outcome::Unknown(_)));
         assert!(azure.mutations().iter().all(|call| !call.force));
 
-        assert_eq!(
-            azure.detach_with(&node, &disk, |d| d.force = true).await,
-            Outcome::Detached
-        );
+        assert_eq!(azure.detach_with(&node, &disk, |d| d.force = true).await, Outcome::Detached);
         assert_eq!(azure.arm.holders(&disk), []);
     })
     .await;
@@ -139,18 +101,10 @@ async fn a_disk_wanted_again_after_a_failed_detach_is_really_attached() {
     let azure = Azure::plain().await;
     let node = azure.node(8);
     let disk = azure.disk_on(&node);
-    azure
-        .arm
-        .fail_next_operation(&node, failure("DiskError", false));
-    assert!(matches!(
-        azure.detach(&node, &disk).await,
-        Outcome::Unknown(_)
-    ));
+    azure.arm.fail_next_operation(&node, failure("DiskError", false));
+    assert!(matches!(azure.detach(&node, &disk).await, Outcome::Unknown(_)));
 
-    assert_eq!(
-        azure.attach(&node, &disk).await,
-        azure.truly_attached(&node, &disk)
-    );
+    assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
     assert!(!azure.arm.data_disks(&node)[0].to_be_detached);
 }
 
@@ -163,10 +117,7 @@ async fn a_deleted_vms_disk_is_detached_only_once_it_is_released() {
     azure.arm.delete_machine(&node);
 
     assert_eq!(azure.detach(&node, &disk).await, Outcome::Detached);
-    assert_eq!(
-        azure.attach(&next, &disk).await,
-        azure.truly_attached(&next, &disk)
-    );
+    assert_eq!(azure.attach(&next, &disk).await, azure.truly_attached(&next, &disk));
 }
 
 #[tokio::test]
@@ -174,13 +125,8 @@ async fn without_the_right_to_poll_the_vm_is_watched_instead() {
     let azure = Azure::plain().await;
     let (node, disk) = (azure.node(8), azure.arm.add_disk());
     azure.arm.set_operation_time(Duration::from_millis(500));
-    azure
-        .arm
-        .inject(FaultRule::new(Fault::Forbidden).on(CallKind::Poll));
-    assert_eq!(
-        azure.attach(&node, &disk).await,
-        azure.truly_attached(&node, &disk)
-    );
+    azure.arm.inject(FaultRule::new(Fault::Forbidden).on(CallKind::Poll));
+    assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
     assert_eq!(azure.mutations().len(), 1);
 }
 
@@ -193,14 +139,8 @@ async fn no_token_follows_a_link_to_another_origin() {
     azure.arm.set_link_base(Some(&other.endpoint()));
     azure.arm.set_page_size(1);
 
-    assert_eq!(
-        azure.attach(&nodes[0], &disk).await,
-        azure.truly_attached(&nodes[0], &disk)
-    );
-    assert!(matches!(
-        azure.verify_all(&nodes).await[1],
-        Reading::Unknown(_)
-    ));
+    assert_eq!(azure.attach(&nodes[0], &disk).await, azure.truly_attached(&nodes[0], &disk));
+    assert!(matches!(azure.verify_all(&nodes).await[1], Reading::Unknown(_)));
 
     assert!(other.calls().is_empty());
 }
@@ -208,10 +148,7 @@ async fn no_token_follows_a_link_to_another_origin() {
 #[tokio::test]
 async fn a_vm_that_starts_while_a_detach_queues_keeps_its_disk() {
     // A share so small that the second update waits for the subscription's budget.
-    let settings = BudgetSettings {
-        write_share: 0.009,
-        ..BudgetSettings::default()
-    };
+    let settings = BudgetSettings { write_share: 0.009, ..BudgetSettings::default() };
     let host = TestHost::with_settings(settings);
     let azure = Azure::start(VmKind::Standalone, Quirks::none(), host).await;
     let (first, node) = (azure.arm.add_machine("first", 8), azure.node(8));
@@ -235,32 +172,21 @@ async fn a_busy_vm_stays_inside_its_update_quota() {
     let azure = Azure::plain().await;
     let node = azure.node(16);
     for disk in azure.disks(12) {
-        assert_eq!(
-            azure.attach(&node, &disk).await,
-            azure.truly_attached(&node, &disk)
-        );
+        assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
     }
     assert!(!azure.was_throttled());
 }
 
 #[tokio::test]
 async fn one_vms_quota_holds_up_no_other_vm() {
-    let settings = BudgetSettings {
-        enabled: false,
-        ..BudgetSettings::default()
-    };
+    let settings = BudgetSettings { enabled: false, ..BudgetSettings::default() };
     let host = TestHost::with_settings(settings);
     let azure = Azure::start(VmKind::Standalone, Quirks::none(), host).await;
     let node = azure.node(64);
 
     eventually(async || {
         let outcome = azure.attach(&node, &azure.arm.add_disk()).await;
-        matches!(
-            outcome,
-            Outcome::Throttled {
-                retry_after: Some(_)
-            }
-        )
+        matches!(outcome, Outcome::Throttled { retry_after: Some(_) })
     })
     .await;
 
@@ -274,11 +200,7 @@ async fn retry_after_pauses_the_whole_subscription() {
     let (node, other) = (azure.node(8), azure.arm.add_machine("other", 8));
     let pause = Duration::from_secs(1);
     let retry_after = Some(pause);
-    azure.arm.inject(
-        FaultRule::new(Fault::Throttle { retry_after })
-            .on(CallKind::Attach)
-            .times(1),
-    );
+    azure.arm.inject(FaultRule::new(Fault::Throttle { retry_after }).on(CallKind::Attach).times(1));
 
     let outcome = azure.attach(&node, &azure.arm.add_disk()).await;
     assert_eq!(outcome, Outcome::Throttled { retry_after });
@@ -290,17 +212,10 @@ async fn retry_after_pauses_the_whole_subscription() {
 
 #[tokio::test]
 async fn an_operation_is_not_polled_before_its_retry_after() {
-    let quirks = Quirks {
-        retry_after_on_operations: true,
-        ..Quirks::none()
-    };
+    let quirks = Quirks { retry_after_on_operations: true, ..Quirks::none() };
     let azure = Azure::start(VmKind::Standalone, quirks, TestHost::new()).await;
     azure.attach(&azure.node(8), &azure.arm.add_disk()).await;
-    let poll = azure
-        .arm
-        .calls()
-        .into_iter()
-        .find(|call| call.kind == CallKind::Poll);
+    let poll = azure.arm.calls().into_iter().find(|call| call.kind == CallKind::Poll);
     assert!(poll.unwrap().at >= azure.mutations()[0].at + Duration::from_secs(1));
 }
 
@@ -310,8 +225,5 @@ async fn every_request_is_accounted_for() {
     let (node, disk) = (azure.node(8), azure.arm.add_disk());
     azure.attach(&node, &disk).await;
     azure.verify(&node).await;
-    assert_eq!(
-        azure.host.recorded_calls().len(),
-        azure.reads() + azure.mutations().len()
-    );
+    assert_eq!(azure.host.recorded_calls().len(), azure.reads() + azure.mutations().len());
 }

@@ -10,9 +10,7 @@ use berth_state::{Power, Reading};
 use crate::support::{Azure, KINDS, in_every_azure};
 
 fn machines(azure: &Azure, count: usize) -> Vec<Machine> {
-    (0..count)
-        .map(|index| azure.arm.add_machine(&format!("node-{index}"), 16))
-        .collect()
+    (0..count).map(|index| azure.arm.add_machine(&format!("node-{index}"), 16)).collect()
 }
 
 #[tokio::test]
@@ -44,9 +42,7 @@ async fn one_odd_vm_does_not_spoil_its_page() {
         for node in &nodes {
             azure.disk_on(node);
         }
-        azure
-            .arm
-            .set_oddity(&nodes[0], Some(Oddity::UnreadableDisks));
+        azure.arm.set_oddity(&nodes[0], Some(Oddity::UnreadableDisks));
         azure.arm.set_oddity(&nodes[1], Some(Oddity::UnknownValues));
 
         let readings = azure.verify_all(&nodes).await;
@@ -63,21 +59,13 @@ async fn one_odd_vm_does_not_spoil_its_page() {
 async fn a_failed_page_makes_its_pool_unknown_and_no_other() {
     let azure = Azure::plain().await;
     let mut nodes = machines(&azure, 3);
-    nodes.push(
-        azure
-            .arm
-            .add_machine_at("", 8, Placement::new(VmKind::Uniform)),
-    );
+    nodes.push(azure.arm.add_machine_at("", 8, Placement::new(VmKind::Uniform)));
     azure.arm.set_page_size(2);
     azure.arm.set_failing_page(Some(2));
 
     let readings = azure.verify_all(&nodes).await;
 
-    assert!(
-        readings[..3]
-            .iter()
-            .all(|reading| matches!(reading, Reading::Unknown(_)))
-    );
+    assert!(readings[..3].iter().all(|reading| matches!(reading, Reading::Unknown(_))));
     assert_eq!(readings[3], Reading::Found(Vec::new()));
 }
 
@@ -88,10 +76,7 @@ async fn a_vm_made_again_under_its_name_shows_no_disks() {
     azure.attach(&node, &disk).await;
     azure.arm.recreate_machine(&node);
     assert_eq!(azure.verify(&node).await, Reading::Found(Vec::new()));
-    assert_eq!(
-        azure.attach(&node, &disk).await,
-        azure.truly_attached(&node, &disk)
-    );
+    assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
 }
 
 #[tokio::test]
@@ -99,9 +84,7 @@ async fn an_urgent_check_of_one_vm_is_one_call() {
     let azure = Azure::plain().await;
     let last = azure.machine_id(&machines(&azure, 100)[99]);
     let machines = [last.clone()];
-    let readings = azure
-        .provider
-        .verify_volumes_are_attached(&machines, Urgency::Pod(0));
+    let readings = azure.provider.verify_volumes_are_attached(&machines, Urgency::Pod(0));
     assert_eq!(readings.await, [(last, Reading::Found(Vec::new()))]);
     assert_eq!(azure.reads(), 1);
 }
@@ -147,9 +130,7 @@ async fn the_power_of_many_vms_takes_a_call_per_page() {
 #[tokio::test]
 async fn power_is_read_one_by_one_where_the_list_is_forbidden() {
     let azure = Azure::plain().await;
-    azure
-        .arm
-        .inject(FaultRule::new(Fault::Forbidden).on(CallKind::Read).times(1));
+    azure.arm.inject(FaultRule::new(Fault::Forbidden).on(CallKind::Read).times(1));
     let readings = azure.power_all(&machines(&azure, 10)).await;
     assert_eq!(readings, vec![Reading::Found(Power::Running); 10]);
 }
@@ -160,16 +141,10 @@ async fn asking_for_power_too_often_stays_inside_the_quotas() {
         let azure = Azure::start(VmKind::Uniform, Quirks::none(), TestHost::new()).await;
         let nodes = machines(&azure, count);
         for _ in 0..60 {
-            assert_eq!(
-                azure.power_all(&nodes).await,
-                vec![Reading::Found(Power::Running); count]
-            );
+            assert_eq!(azure.power_all(&nodes).await, vec![Reading::Found(Power::Running); count]);
         }
         let disk = azure.arm.add_disk();
-        assert_eq!(
-            azure.attach(&nodes[0], &disk).await,
-            azure.truly_attached(&nodes[0], &disk)
-        );
+        assert_eq!(azure.attach(&nodes[0], &disk).await, azure.truly_attached(&nodes[0], &disk));
         assert!(!azure.was_throttled());
     }
 }

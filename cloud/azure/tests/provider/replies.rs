@@ -27,15 +27,10 @@ async fn azure_that_answers(
     let router = Router::new().fallback(async move |headers| reply(headers));
     tokio::spawn(axum::serve(listener, router).into_future());
 
-    let host = TestHost::with_settings(BudgetSettings {
-        enabled: false,
-        ..BudgetSettings::default()
-    });
+    let host =
+        TestHost::with_settings(BudgetSettings { enabled: false, ..BudgetSettings::default() });
     let mut azure = Azure::start(VmKind::Standalone, Quirks::none(), host).await;
-    let args = Args {
-        azure_resource_manager_endpoint: Some(endpoint),
-        ..args(&azure.arm)
-    };
+    let args = Args { azure_resource_manager_endpoint: Some(endpoint), ..args(&azure.arm) };
     azure.restart(&azure.arm.berth_env().into_iter().collect(), &args);
     azure
 }
@@ -89,10 +84,7 @@ async fn an_empty_reply_or_a_proxys_404_detaches_nothing() {
     for status in [StatusCode::OK, StatusCode::NOT_FOUND] {
         let azure = azure_that_answers(move |_| (status, "{}").into_response()).await;
         let (node, disk) = (azure.node(8), azure.arm.add_disk());
-        assert!(matches!(
-            azure.detach(&node, &disk).await,
-            Outcome::Refused(_)
-        ));
+        assert!(matches!(azure.detach(&node, &disk).await, Outcome::Refused(_)));
         assert!(matches!(azure.power(&node).await, Reading::Unknown(_)));
         assert!(matches!(azure.verify(&node).await, Reading::Unknown(_)));
     }

@@ -55,11 +55,7 @@ impl Azure {
     }
 
     pub(crate) fn count(&self, action: &str) -> usize {
-        self.arm
-            .calls()
-            .iter()
-            .filter(|call| call.action == action)
-            .count()
+        self.arm.calls().iter().filter(|call| call.action == action).count()
     }
 
     pub(crate) fn was_throttled(&self) -> bool {

@@ -59,11 +59,9 @@ impl Service {
             Ok(Vec::new())
         };
         Ok(match charged {
-            Ok(headroom) => (
-                AppendHeaders(headroom),
-                serve(&mut tenant, request, changes),
-            )
-                .into_response(),
+            Ok(headroom) => {
+                (AppendHeaders(headroom), serve(&mut tenant, request, changes)).into_response()
+            }
             Err(throttled) => {
                 let retry_after = [(RETRY_AFTER, whole_seconds(throttled.wait))];
                 let headroom = AppendHeaders(throttled.headroom);

@@ -71,10 +71,7 @@ impl Quotas {
         };
         let left = self
             .take(header, subscription, bucket)
-            .map_err(|wait| Throttled {
-                wait,
-                headroom: Vec::new(),
-            })?;
+            .map_err(|wait| Throttled { wait, headroom: Vec::new() })?;
         let mut headroom = vec![(header, left.to_string())];
 
         if let Some(policy) = Policy::of(route, resource) {
