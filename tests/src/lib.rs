@@ -1,1 +1,26 @@
+//! A real control plane on loopback, the real `berth` binary, and stand-ins for what cannot run
+//! without machines. The end-to-end tests, the demo and the soak are built from these parts.
+//!
+//! Nothing here depends on Berth's own crates, so it cannot share their mistakes.
 
+#![expect(clippy::expect_used, clippy::panic, reason = "test code")]
+
+mod api;
+mod attacher;
+mod berth;
+mod cluster;
+mod control_plane;
+mod kubelet;
+mod process;
+mod scene;
+mod wait;
+
+pub use api::{Api, paths};
+pub use attacher::StockAttacher;
+pub use berth::Berth;
+pub use cluster::{Cluster, attachment_name};
+pub use control_plane::{ControlPlane, User};
+pub use kubelet::Kubelets;
+pub use process::{Process, free_port, program};
+pub use scene::{Node, Scene, Volume};
+pub use wait::{eventually, eventually_some};

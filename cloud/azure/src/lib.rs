@@ -34,10 +34,6 @@ use berth_provider::{Host, Provider, SetupError};
 
 pub use config::Environment;
 
-/// Prefixes of the `tracing` targets that must not log below `info`. The SDKs print whole requests
-/// there, and one of them has its redaction inverted.
-pub const SECRET_LOG_TARGETS: &[&str] = &["azure_core", "azure_identity", "typespec"];
-
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Azure")]
 #[group(id = "azure")]

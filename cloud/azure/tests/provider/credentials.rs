@@ -138,7 +138,6 @@ async fn a_token_is_used_on_while_its_renewal_fails() {
     assert_eq!(azure.count("Token"), 2);
 }
 
-/// Even without the cap on [`berth_azure::SECRET_LOG_TARGETS`].
 #[tokio::test]
 async fn no_token_or_secret_is_logged_at_trace_level() {
     let log = NamedTempFile::new().unwrap();

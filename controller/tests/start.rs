@@ -1,0 +1,60 @@
+//! A bad flag or kubeconfig gives one message that names the cause. Nothing here opens a connection.
+
+#![expect(clippy::unwrap_used, reason = "test code")]
+
+use std::process::{Command, Output};
+
+fn berth(arguments: &[&str], variables: &[(&str, &str)]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+    command.env_clear().env("HOME", "/nonexistent").envs(variables.iter().copied());
+    command.arg("run").args(arguments).output().unwrap()
+}
+
+#[track_caller]
+fn assert_refused(output: &Output, words: &str) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        !output.status.success() && message.lines().next().unwrap().contains(words),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_bad_flag_is_named() {
+    let cases: [(&[&str], &str); _] = [
+        (&["--mode=observer"], "expected controller, attacher or monitor"),
+        (&["--leader-elect=maybe"], "expected true or false"),
+        (&["--attach-detach-reconcile-sync-period=30"], "with a unit"),
+        (&["--cloud-provider=openstack"], "no provider is called \"openstack\""),
+        (&["--kube-api-qps=0"], "--kube-api-qps"),
+        (&["--mode=monitor"], "without --cloud-provider"),
+        (&["--fence-nodes"], "needs a --cloud-provider"),
+        (&["--leader-elect-renew-deadline=15s"], "shorter than --leader-elect-lease-duration"),
+        (&["--force-detach-running", "--disable-force-detach-on-timeout"], "contradict"),
+    ];
+    for (arguments, words) in cases {
+        assert_refused(&berth(arguments, &[]), words);
+    }
+}
+
+#[test]
+fn a_flag_may_come_from_its_variable_and_the_command_line_wins() {
+    assert_refused(&berth(&[], &[("BERTH_FENCE_NODES", "True")]), "needs a --cloud-provider");
+    assert_refused(
+        &berth(&["--fence-nodes=false"], &[("BERTH_FENCE_NODES", "true")]),
+        "no cluster to connect to",
+    );
+}
+
+#[test]
+fn a_bad_kubeconfig_is_named() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().to_str().unwrap();
+    assert_refused(
+        &berth(&["--kubeconfig=/nonexistent/config"], &[]),
+        "cannot read /nonexistent/config",
+    );
+    assert_refused(&berth(&[], &[("KUBECONFIG", path)]), "it has no contexts");
+    std::fs::write(path, "clusters: 7").unwrap();
+    assert_refused(&berth(&["--kubeconfig", path], &[]), "not a valid kubeconfig");
+}

@@ -1,0 +1,45 @@
+//! The real binary on a real API server. Each test has a control plane of its own, because Berth
+//! watches a whole cluster.
+
+#![expect(clippy::unwrap_used, reason = "test code")]
+
+/// Makes a module of tests for each case, one test on each kind of machine.
+macro_rules! on_every_cloud {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            use berth_sim::VmKind;
+            use berth_tests::Scene;
+
+            #[tokio::test]
+            async fn on_ec2() {
+                super::$case(Scene::aws().await).await;
+            }
+
+            #[tokio::test]
+            async fn on_a_standalone_azure_vm() {
+                super::$case(Scene::azure(VmKind::Standalone).await).await;
+            }
+
+            #[tokio::test]
+            async fn on_an_azure_scale_set() {
+                super::$case(Scene::azure(VmKind::Uniform).await).await;
+            }
+        }
+    )*};
+}
+
+mod bad_input;
+mod differential;
+mod election;
+mod failover;
+mod faults;
+mod handover;
+mod life_cycle;
+mod luns;
+mod modes;
+mod moto;
+mod process;
+mod verification;
+
+const STOCK_CONTROLLER: &str = "persistentvolume-attach-detach-controller";
+const EBS_LEASE: &str = "external-attacher-leader-ebs-csi-aws-com";

@@ -1,0 +1,135 @@
+//! Starting, stopping, logging and probing.
+
+use berth_sim::{Arm, Ec2, VmKind};
+use berth_tests::{Berth, Scene, User, eventually};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+#[tokio::test]
+async fn no_secret_reaches_the_trace_log_an_event_or_a_metric() {
+    let arm = Arm::start(VmKind::Standalone).await.unwrap();
+    let scene = Scene::new(vec![Ec2::start().await.unwrap(), arm.clone()]).await;
+    let mut command = scene.command("run");
+    command
+        .env("AWS_SESSION_TOKEN", "fake-session-token")
+        .env("BERTH_LOG_LEVEL", "trace")
+        .arg("--log-format=json");
+    let mut berth =
+        Berth::spawn(command, &scene.plane, &scene.plane.kubeconfig(User::Berth)).ready().await;
+    for (index, cloud) in scene.clouds.iter().enumerate() {
+        let name = format!("n{index}");
+        let (node, volume) = (
+            scene.node_in(cloud, &name, 4).await,
+            scene.volume_of(cloud, &name, cloud.add_disk(), false).await,
+        );
+        scene.run_pod(&name, &node, &volume).await;
+    }
+    let metrics = berth.get("metrics").await.unwrap().1;
+    berth.signal(Signal::TERM);
+    assert!(berth.exited().await.success());
+
+    let log = berth.log();
+    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.iter().any(|line| line["level"] == "TRACE"));
+    assert_eq!(lines.last().unwrap()["message"], "stopped");
+    let variables = scene.clouds.iter().flat_map(|cloud| cloud.berth_env());
+    let mut secrets: Vec<_> =
+        variables.filter(|(name, _)| name.contains("SECRET")).map(|(_, value)| value).collect();
+    secrets.extend(arm.tokens_issued());
+    secrets.extend(["fake-session-token".into(), scene.plane.token(User::Berth)]);
+    assert!(secrets.len() >= 5, "{secrets:?}");
+    let output =
+        format!("{log}{metrics}{}", json!(scene.api.list(berth_tests::paths::EVENTS).await));
+    assert_eq!(secrets.into_iter().find(|secret| output.contains(secret)), None);
+
+    let reference = include_str!("../../docs/reference.md");
+    for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+        assert!(reference.contains(&format!("`{name}")), "docs/reference.md lacks {name}");
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_detached_until_every_cache_has_synced() {
+    let scene = Scene::aws().await;
+    let berth = scene.berth(&[]).await;
+    let (node, _, volume) = scene.base().await;
+    drop(berth);
+    scene.delete_pod("db").await;
+
+    let grant = async |name: &str, resources: &[&str]| {
+        let rbac = "/apis/rbac.authorization.k8s.io/v1";
+        let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]);
+        scene
+            .api
+            .create(
+                &format!("{rbac}/clusterroles"),
+                json!({"metadata": {"name": name}, "rules": rules}),
+            )
+            .await;
+        let (role, subjects) = (
+            json!({"kind": "ClusterRole", "name": name}),
+            json!([{"kind": "User", "name": "nobody"}]),
+        );
+        scene
+            .api
+            .create(
+                &format!("{rbac}/clusterrolebindings"),
+                json!({"metadata": {"name": name}, "roleRef": role, "subjects": subjects}),
+            )
+            .await;
+    };
+    let all_but_claims = [
+        "pods",
+        "persistentvolumes",
+        "nodes",
+        "*/status",
+        "csinodes",
+        "csidrivers",
+        "volumeattachments",
+        "events",
+    ];
+    grant("most", &all_but_claims).await;
+    let mut command = scene.command("run");
+    command.args(["--leader-elect=false", "--log-level=debug"]);
+    let berth = Berth::spawn(command, &scene.plane, &scene.plane.kubeconfig(User::Nobody));
+    let attempts = || berth.log().matches("persistentvolumeclaims is forbidden").count();
+    eventually("the list was refused a few times", async || attempts() >= 4).await;
+    assert_eq!(
+        (berth.get("healthz").await.unwrap().0, berth.get("readyz").await.unwrap().0),
+        (200, 503)
+    );
+    assert!(scene.is_mountable(&node, &volume).await);
+    assert_eq!(
+        berth
+            .log()
+            .lines()
+            .filter(|line| line.contains("WARN") && line.contains("persistentvolumeclaims"))
+            .count(),
+        1
+    );
+
+    grant("claims", &["persistentvolumeclaims"]).await;
+    scene.released(&node, &volume).await;
+}
+
+#[tokio::test]
+async fn missing_or_wrong_credentials_end_the_start_with_one_message() {
+    let scene = Scene::aws().await;
+    let failure = async |command, kubeconfig: std::path::PathBuf| {
+        let mut berth = Berth::spawn(command, &scene.plane, &kubeconfig);
+        assert_eq!(berth.exited().await.code(), Some(1));
+        assert_eq!(berth.log().lines().count(), 1, "{}", berth.log());
+        berth.log()
+    };
+    let message =
+        failure(scene.command("run"), scene.plane.kubeconfig_with_token("wrong", "wrong")).await;
+    assert!(message.contains("401 Unauthorized"), "{message}");
+
+    let mut command = scene.command("run");
+    command
+        .env_remove("AWS_SECRET_ACCESS_KEY")
+        .env_remove("AWS_ACCESS_KEY_ID")
+        .env("HOME", scene.plane.path("nowhere"));
+    let message = failure(command, scene.plane.kubeconfig(User::Berth)).await;
+    assert!(message.contains("no usable AWS credentials"), "{message}");
+}

@@ -1,0 +1,108 @@
+//! The real `berth` binary.
+
+use std::ops::{Deref, DerefMut};
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::{ControlPlane, Process, eventually, free_port};
+
+/// Dropping it is `kill -9`.
+pub struct Berth {
+    process: Process,
+    client: reqwest::Client,
+    pub address: String,
+}
+
+impl Berth {
+    /// The binary that was built beside the running test or demo, with no cloud credentials in
+    /// its environment.
+    pub fn command() -> Command {
+        let running = std::env::current_exe().expect("the running program has a path");
+        let binary = running
+            .ancestors()
+            .skip(1)
+            .take(2)
+            .map(|folder| folder.join("berth"))
+            .find(|file| file.is_file());
+        let mut command = Command::new(binary.expect("berth is built; scripts/test builds it"));
+        command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true");
+        command
+    }
+
+    /// `command` is from [`Self::command`], with `run` and its flags.
+    pub fn spawn(mut command: Command, plane: &ControlPlane, kubeconfig: &Path) -> Self {
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let address = format!("127.0.0.1:{}", free_port());
+        command.arg("--kubeconfig").arg(kubeconfig).arg(format!("--http-endpoint={address}"));
+        let log = plane.path(&format!("berth-{}.log", STARTED.fetch_add(1, Ordering::Relaxed)));
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .expect("a client can be built");
+        Self { process: Process::spawn(&mut command, &log), client, address }
+    }
+
+    pub async fn ready(mut self) -> Self {
+        eventually("berth is ready", async || {
+            assert!(self.process.exit_status().is_none(), "berth exited");
+            self.get("readyz").await.is_some_and(|(status, _)| status == 200)
+        })
+        .await;
+        self
+    }
+
+    pub async fn get(&self, route: &str) -> Option<(u16, String)> {
+        let response =
+            self.client.get(format!("http://{}/{route}", self.address)).send().await.ok()?;
+        Some((response.status().as_u16(), response.text().await.ok()?))
+    }
+
+    /// The sum of the series of a metric whose labels hold `labels`.
+    pub async fn metric(&self, name: &str, labels: &str) -> f64 {
+        let (_, text) = self.get("metrics").await.unwrap_or_default();
+        let series = text
+            .lines()
+            .filter_map(|line| line.strip_prefix(name))
+            .filter(|rest| rest.starts_with(['{', ' ']) && rest.contains(labels));
+        series.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    }
+
+    pub async fn metric_reaches(&self, name: &str, labels: &str, least: u32) {
+        eventually(&format!("{name} {labels} is {least}"), async || {
+            self.metric(name, labels).await >= least.into()
+        })
+        .await;
+    }
+
+    pub async fn waits_because(&self, reason: &str) {
+        self.metric_reaches("berth_waiting_volumes", &format!("reason=\"{reason}\""), 1).await;
+    }
+
+    /// Lets Berth finish this many more verifications: a clock for tests of what must not happen.
+    pub async fn verifies(&self, times: u32) {
+        let (name, labels) =
+            ("storage_operation_duration_seconds_count", "verify_volumes_are_attached");
+        let target = self.metric(name, labels).await + f64::from(times);
+        eventually("berth has verified", async || self.metric(name, labels).await >= target).await;
+    }
+
+    pub async fn logs(&self, words: &str) {
+        eventually(&format!("berth logs {words:?}"), async || self.log().contains(words)).await;
+    }
+}
+
+impl Deref for Berth {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Berth {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}

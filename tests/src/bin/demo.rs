@@ -1,0 +1,132 @@
+//! The story that `scripts/demo` tells. Every time that it prints is measured.
+
+use std::time::Instant;
+
+use berth_sim::VmKind;
+use berth_tests::{Berth, Node, Scene, User, Volume, eventually, paths, program};
+use clap::{Parser, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Cloud {
+    Aws,
+    Azure,
+}
+
+#[derive(Parser)]
+struct Options {
+    cloud: Cloud,
+    /// Leave everything running until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+#[tokio::main]
+async fn main() -> std::io::Result<()> {
+    let options = Options::parse();
+    let mut signals = [
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    ];
+    let interrupted =
+        futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
+    // Dropping the story ends every process that it started, and removes their files.
+    tokio::select! {
+        biased;
+        _ = interrupted => {}
+        () = story(options) => {}
+    }
+    println!("\nStopped, and cleaned up.");
+    Ok(())
+}
+
+async fn story(options: Options) {
+    println!("Starting etcd, kube-apiserver, a simulated cloud and berth, all on loopback.");
+    let scene = match options.cloud {
+        Cloud::Aws => Scene::aws().await,
+        Cloud::Azure => Scene::azure(VmKind::Standalone).await,
+    };
+    let (first, second, volume) =
+        (scene.node("node-1").await, scene.node("node-2").await, scene.volume("data").await);
+    let berth = scene.berth(&["--fence-nodes", "--attach-detach-reconcile-sync-period=2s"]).await;
+    berth.metric_reaches("berth_last_verification_timestamp_seconds", "", 1).await;
+
+    let started = begin("Attach: pod db is scheduled to node-1.");
+    scene.add_pod("db", &first.name, &volume.name).await;
+    end(&scene, &first, &volume, started).await;
+
+    let started = begin("Move: pod db is deleted, and made again on node-2.");
+    scene.move_pod("db", &second, &volume).await;
+    end(&scene, &second, &volume, started).await;
+
+    let started = begin("Repair: someone detaches the disk in the cloud.");
+    if options.cloud == Cloud::Aws {
+        println!("  EC2 reads may be 10 s old, so none contradicts an attach that is younger.");
+    }
+    scene.cloud().detach_by_hand(&second.machine, &volume.disk);
+    end(&scene, &second, &volume, started).await;
+    show_event(&scene, "db", "VolumeNotAttached").await;
+    show_event(&scene, "db", "PodRestartNeeded").await;
+
+    if options.cloud == Cloud::Azure {
+        let started = begin("Correct: someone moves the disk to LUN 7.");
+        scene.cloud().detach_by_hand(&second.machine, &volume.disk);
+        assert!(scene.cloud().attach_by_hand(&second.machine, &volume.disk, Some("7")).is_ok());
+        end(&scene, &second, &volume, started).await;
+        show_event(&scene, "db", "VolumeDeviceChanged").await;
+    }
+
+    let started = begin("Fail over: node-2 loses power with the disk mounted.");
+    println!(
+        "  The demo marks it NotReady and evicts its pod at once; Kubernetes takes about a minute."
+    );
+    scene.power_off(&second);
+    scene.set_ready(&second.name, false).await;
+    show_event(&scene, &second.name, "NodeFenced").await;
+    scene.move_pod("db", &first, &volume).await;
+    end(&scene, &first, &volume, started).await;
+
+    if options.keep {
+        scene.power_on(&second).await;
+        eventually("the taint is gone", async || {
+            !scene.api.get(paths::NODES, &second.name).await["spec"]
+                .to_string()
+                .contains("out-of-service")
+        })
+        .await;
+        print_directions(&scene, &berth);
+        std::future::pending::<()>().await;
+    }
+}
+
+fn begin(title: &str) -> Instant {
+    println!("\n{title}");
+    Instant::now()
+}
+
+async fn end(scene: &Scene, node: &Node, volume: &Volume, started: Instant) {
+    scene.mountable(node, volume).await;
+    let (took, device) =
+        (started.elapsed().as_secs_f64(), volume.device_on(node).unwrap_or_default());
+    println!(
+        "  Mountable on {} ({} {device}) after {took:.3} s.",
+        node.name,
+        node.cloud.device_key()
+    );
+    scene.mounted(node, volume).await;
+}
+
+async fn show_event(scene: &Scene, about: &str, reason: &str) {
+    let event = scene.event(about, reason, "").await;
+    println!("  Event {reason} on {about}: {}", event["message"].as_str().unwrap_or_default());
+}
+
+fn print_directions(scene: &Scene, berth: &Berth) {
+    let kubectl = program("kubectl");
+    println!("\nLeft running. In another terminal:\n");
+    println!("  export KUBECONFIG={}", scene.plane.kubeconfig(User::Admin).display());
+    println!("  {} get nodes,pods,pv,volumeattachments,events", kubectl.get_program().display());
+    println!("  curl http://{}/metrics", berth.address);
+    println!("\nCtrl-C stops it all.");
+}

@@ -1,0 +1,203 @@
+//! etcd and kube-apiserver as plain processes on loopback.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::sync::Semaphore;
+
+use crate::{Api, Process, eventually, eventually_some, free_port, program};
+
+/// A starting API server takes a whole core, and would starve the tests that are under way.
+static STARTING: Semaphore = Semaphore::const_new(1);
+
+const AUDIT_POLICY: &str = "{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], rules: [{level: Metadata, users: [berth]}]}";
+
+#[derive(Clone, Copy)]
+pub enum User {
+    Admin,
+    /// Its requests are audited.
+    Berth,
+    /// Has no rights until a test grants some.
+    Nobody,
+}
+
+impl User {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Admin => "admin",
+            Self::Berth => "berth",
+            Self::Nobody => "nobody",
+        }
+    }
+}
+
+pub struct ControlPlane {
+    api_server: Option<Process>,
+    _etcd: Process,
+    etcd_url: String,
+    port: u16,
+    secret: u64,
+    folder: TempDir,
+}
+
+impl ControlPlane {
+    pub async fn start() -> (Self, Api) {
+        let folder = tempfile::Builder::new()
+            .prefix("control-plane-")
+            .tempdir()
+            .expect("a temporary folder");
+        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let mut etcd = program("etcd");
+        etcd.arg("--data-dir").arg(folder.path().join("etcd")).args([
+            "--unsafe-no-fsync".into(),
+            format!("--listen-client-urls={etcd_url}"),
+            format!("--advertise-client-urls={etcd_url}"),
+            format!("--listen-peer-urls={peer_url}"),
+            format!("--initial-advertise-peer-urls={peer_url}"),
+            format!("--initial-cluster=default={peer_url}"),
+        ]);
+        let _etcd = Process::spawn(&mut etcd, &folder.path().join("etcd.log"));
+        let mut plane = Self {
+            api_server: None,
+            _etcd,
+            etcd_url,
+            port: free_port(),
+            secret: fastrand::u64(..),
+            folder,
+        };
+
+        let key = rcgen::KeyPair::generate().expect("a key");
+        plane.write("service-account.key", &key.serialize_pem());
+        plane.write("service-account.pub", &key.public_key_pem());
+        plane.write("audit.yaml", AUDIT_POLICY);
+        let users = [
+            (User::Admin, "system:masters"),
+            (User::Berth, "system:masters"),
+            (User::Nobody, "nobodies"),
+        ];
+        let lines = users
+            .map(|(user, group)| format!("{},{1},{1},{group}\n", plane.token(user), user.name()));
+        plane.write("tokens.csv", &lines.concat());
+        let api = plane.start_api_server().await;
+        (plane, api)
+    }
+
+    pub fn kill_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    pub async fn start_api_server(&mut self) -> Api {
+        let _turn = STARTING.acquire().await;
+        let mut command = program("kube-apiserver");
+        command.current_dir(self.folder.path()).args([
+            &format!("--etcd-servers={}", self.etcd_url),
+            &format!("--secure-port={}", self.port),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--cert-dir=.",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=Node,RBAC",
+            "--service-account-key-file=service-account.pub",
+            "--service-account-signing-key-file=service-account.key",
+            "--service-account-issuer=https://127.0.0.1",
+            "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection",
+            "--audit-policy-file=audit.yaml",
+            "--audit-log-path=audit.log",
+        ]);
+        let log = self.path("kube-apiserver.log");
+        let (url, token, folder) =
+            (self.url(), self.token(User::Admin), self.folder.path().to_owned());
+        let server = self.api_server.insert(Process::spawn(&mut command, &log));
+        let mut assert_alive =
+            || assert!(server.exit_status().is_none(), "kube-apiserver exited:\n{}", server.log());
+        // The key is written after the certificate.
+        let certificates = eventually_some("the API server has a certificate", async || {
+            assert_alive();
+            folder
+                .join("apiserver.key")
+                .exists()
+                .then(|| fs::read(folder.join("apiserver.crt")).ok())
+                .flatten()
+        });
+        let api = Api::new(&url, &certificates.await, &token);
+        eventually("the API server is ready", async || {
+            assert_alive();
+            api.try_get("", "readyz").await.is_ok()
+                && api.try_get("/api/v1/namespaces", "default").await.is_ok()
+        })
+        .await;
+        api
+    }
+
+    /// Runs controllers of the real kube-controller-manager.
+    pub fn controller_manager(&self, controllers: &[&str]) -> Process {
+        let mut command = program("kube-controller-manager");
+        command
+            .arg("--kubeconfig")
+            .arg(self.kubeconfig(User::Admin))
+            .arg("--flex-volume-plugin-dir")
+            .arg(self.path("flex"));
+        command.args([
+            "--leader-elect=false",
+            "--secure-port=0",
+            &format!("--controllers={}", controllers.join(",")),
+        ]);
+        Process::spawn(&mut command, &self.path("kube-controller-manager.log"))
+    }
+
+    pub fn kubeconfig(&self, user: User) -> PathBuf {
+        self.kubeconfig_with_token(user.name(), &self.token(user))
+    }
+
+    pub fn kubeconfig_with_token(&self, name: &str, token: &str) -> PathBuf {
+        let path = self.path(&format!("{name}.kubeconfig"));
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "local",
+            "clusters": [{"name": "local", "cluster": {"server": self.url(), "certificate-authority": "apiserver.crt"}}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": name}}],
+            "users": [{"name": name, "user": {"token": token}}],
+        });
+        // A process may be reading it.
+        if !path.exists() {
+            fs::write(&path, format!("{config:#}\n")).expect("the folder is writable");
+        }
+        path
+    }
+
+    /// Every write that [`User::Berth`] has sent, leases aside, as `verb resource[/subresource]`.
+    pub fn writes_by_berth(&self) -> Vec<String> {
+        let log = fs::read_to_string(self.path("audit.log")).unwrap_or_default();
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let describe = |entry: Value| {
+            let (verb, resource) =
+                (entry["verb"].as_str()?, entry["objectRef"]["resource"].as_str()?);
+            let subresource = entry["objectRef"]["subresource"]
+                .as_str()
+                .map(|name| format!("/{name}"))
+                .unwrap_or_default();
+            (!matches!(verb, "get" | "list" | "watch") && resource != "leases")
+                .then(|| format!("{verb} {resource}{subresource}"))
+        };
+        entries.filter_map(describe).collect()
+    }
+
+    pub fn token(&self, user: User) -> String {
+        format!("{}-token-{:x}", user.name(), self.secret)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).expect("the folder is writable");
+    }
+}

@@ -1,0 +1,105 @@
+//! Child processes that end with their owner.
+
+use std::env;
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::eventually_some;
+
+/// Killed when dropped. Prints the end of its log if that happens because a test failed.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        let output =
+            File::options().create(true).append(true).open(log).expect("the log can be opened");
+        let errors = output.try_clone().expect("the log can be shared");
+        let child = command.stdin(Stdio::null()).stdout(output).stderr(errors).spawn();
+        Self {
+            child: child.unwrap_or_else(|error| {
+                panic!("cannot start {:?}: {error}", command.get_program())
+            }),
+            log: log.into(),
+        }
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).expect("the process exists");
+    }
+
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("the process is a child")
+    }
+
+    pub async fn exited(&mut self) -> ExitStatus {
+        eventually_some("the process has exited", async || self.exit_status()).await
+    }
+
+    /// Linux only.
+    pub fn resident_kib(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:"))?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            let shown = if self.log.to_string_lossy().contains("/berth-") { 60 } else { 3 };
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "--- {}\n{}",
+                self.log.display(),
+                lines[lines.len().saturating_sub(shown)..].join("\n")
+            );
+        }
+    }
+}
+
+/// A program from `KUBEBUILDER_ASSETS` or `PATH`, with an environment that holds no proxy and no
+/// credentials.
+pub fn program(name: &str) -> Command {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::var_os("KUBEBUILDER_ASSETS")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(env::split_paths(&path));
+    let found = folders.map(|folder| folder.join(name)).find(|file| file.is_file());
+    let mut command = Command::new(
+        found.unwrap_or_else(|| panic!("{name} is not on PATH; scripts/test installs it")),
+    );
+    command.arg0(name).env_clear().env("PATH", &path);
+    command
+}
+
+/// From below the ephemeral range, so that no outgoing connection takes it before it is used.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let candidates = std::iter::repeat_with(|| {
+        10_000 + (std::process::id() % 40 * 500 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000
+    });
+    let mut ports = candidates.take(20_000).filter_map(|port| u16::try_from(port).ok());
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a port is free")
+}
