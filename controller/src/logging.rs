@@ -19,8 +19,7 @@ pub(crate) enum Format {
 /// Only Berth's own crates log, at every level. The SDKs would log tokens and signed requests, and
 /// the Kubernetes client whole objects; their errors reach the log through Berth.
 pub(crate) fn init(format: Format, level: LevelFilter) {
-    let colour = std::io::stderr().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let colour = wants_colour(&std::io::stderr());
     let layer =
         fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let layer = match format {
@@ -31,6 +30,10 @@ pub(crate) fn init(format: Format, level: LevelFilter) {
         .with(layer)
         .with(Targets::new().with_target("berth", level))
         .init();
+}
+
+pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Text from outside, without the control codes that a terminal would obey.

@@ -2,8 +2,10 @@
 //! is safe, and keeps checking with the cloud that what Kubernetes believes is true.
 
 mod cli;
+mod clock;
 mod clouds;
 mod cluster;
+mod commands;
 mod election;
 mod http;
 mod logging;
@@ -16,17 +18,19 @@ use crate::cli::Command;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let result = match cli::parse() {
-        Command::Run(flags) => run::run(flags).await,
+    let command = cli::parse();
+    // `verify` keeps 1 for "they differ".
+    let failure = if matches!(command, Command::Verify(_)) { commands::CANNOT_TELL } else { 1 };
+    let result = match command {
+        Command::Run(flags) => run::run(flags).await.map(|()| 0),
+        Command::Verify(flags) => commands::verify::run(&flags).await,
+        Command::Explain(flags) => commands::explain::run(&flags).await,
+        Command::Status(flags) => commands::status::run(&flags).await,
+        Command::Check(flags) => commands::check::run(&flags).await,
+        Command::Completion { shell } => commands::completion(shell),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!(
-                "berth: {}",
-                logging::printable(&berth_provider::with_causes(error.as_ref()))
-            );
-            ExitCode::FAILURE
-        }
-    }
+    ExitCode::from(result.unwrap_or_else(|error| {
+        eprintln!("berth: {}", logging::printable(&berth_provider::with_causes(error.as_ref())));
+        failure
+    }))
 }

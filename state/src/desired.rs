@@ -237,7 +237,7 @@ impl Desired {
     }
 
     /// `None` if the volume needs no attach.
-    fn follow(
+    pub(crate) fn follow(
         &self,
         volume: &PodVolume,
         pod: &Uid,

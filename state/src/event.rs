@@ -14,6 +14,8 @@ pub enum Event {
 
     /// This process holds the main lease. One that loses it exits.
     Elected,
+    /// What earlier leaders forced, so that a new one does not start the caps afresh.
+    ForcedEarlier(ForcedNodes),
     /// This process gained or lost a driver's stock attacher lease.
     DriverLease {
         driver: DriverName,

@@ -33,7 +33,9 @@ mod world;
 
 pub use action::*;
 pub use cloud::*;
-pub use engine::{CloudSummary, Engine, Role, Summary, WaitSummary};
+pub use engine::{
+    CloudSummary, Engine, Inspection, PairReport, Role, Summary, Verdict, WaitSummary,
+};
 pub use event::*;
 pub use names::*;
 pub use notice::*;

@@ -1,8 +1,14 @@
 //! What the operator chose.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+use crate::NodeName;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// Pods decide. Berth writes node status, VolumeAttachments and the cloud.
     #[default]
@@ -23,10 +29,13 @@ impl Mode {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Also a stored format: the leader leaves it on its Lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Policy {
     pub mode: Mode,
     /// The time between two verifications. `None` turns them off.
+    #[serde(skip)]
     pub sync_period: Option<Duration>,
     pub force_detach_on_timeout: bool,
     /// Apply the timeout also to volumes whose cloud could say that the machine still runs.
@@ -49,6 +58,15 @@ impl Default for Policy {
             max_forced_nodes: 10,
         }
     }
+}
+
+/// The nodes that count against [`Policy::max_forced_nodes`], each with a Unix time. A stored
+/// format: the leader leaves it on its Lease.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ForcedNodes {
+    pub fenced: BTreeMap<NodeName, u64>,
+    pub timed_out: BTreeMap<NodeName, u64>,
 }
 
 /// The stock controller's wait for an unmount on a node that is not Ready.

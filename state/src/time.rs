@@ -87,6 +87,18 @@ impl<K: Ord + Clone> Cap<K> {
         Self { limit, window, admitted: BTreeMap::new() }
     }
 
+    /// With the Unix time of each admission.
+    pub(crate) fn recent(&self, now: Time) -> BTreeMap<K, u64> {
+        let recent = self.admitted.iter().filter(|(_, at)| now < **at + self.window);
+        recent.map(|(key, at)| (key.clone(), at.unix_seconds())).collect()
+    }
+
+    pub(crate) fn restore(&mut self, earlier: BTreeMap<K, u64>, now: Time) {
+        let times =
+            earlier.into_iter().map(|(key, at)| (key, Time::from_unix_seconds(at).min(now)));
+        self.admitted.extend(times);
+    }
+
     /// Admits the key, or says when there may be room.
     pub(crate) fn admit(&mut self, key: &K, now: Time) -> Result<(), Time> {
         self.admitted.retain(|_, at| now < *at + self.window);

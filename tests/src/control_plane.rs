@@ -12,7 +12,12 @@ use crate::{Api, Process, eventually, eventually_some, free_port, program};
 /// A starting API server takes a whole core, and would starve the tests that are under way.
 static STARTING: Semaphore = Semaphore::const_new(1);
 
-const AUDIT_POLICY: &str = "{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], rules: [{level: Metadata, users: [berth]}]}";
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: Metadata, users: [berth]}]
+";
 
 #[derive(Clone, Copy)]
 pub enum User {

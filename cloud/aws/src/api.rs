@@ -100,6 +100,26 @@ impl Api {
         Ok(reply.device().map(Device::new))
     }
 
+    /// EC2 answers a permitted dry run with an error of its own.
+    pub(crate) async fn dry_run(&self, machine: &MachineId, disk: &DiskId) -> Result<(), Error> {
+        let admit = || self.describe_other.admit(Urgency::Shared);
+        let attach =
+            self.client.attach_volume().instance_id(machine.as_str()).volume_id(disk.as_str());
+        let detach =
+            self.client.detach_volume().instance_id(machine.as_str()).volume_id(disk.as_str());
+        let results = [
+            call("AttachVolume", admit().await?, attach.device("/dev/xvdaa").dry_run(true).send())
+                .await
+                .map(drop),
+            call("DetachVolume", admit().await?, detach.dry_run(true).send()).await.map(drop),
+        ];
+        results
+            .into_iter()
+            .filter_map(Result::err)
+            .find(|error| error.kind != Kind::DryRun)
+            .map_or(Ok(()), Err)
+    }
+
     /// By filter, since one unknown ID in a plain list fails the whole call.
     pub(crate) async fn volumes(&self, ids: &[DiskId]) -> Vec<(DiskId, Reading<Volume>)> {
         let chunks = ids.chunks(MAX_FILTER_VALUES).map(async |chunk| {

@@ -22,6 +22,7 @@ pub(crate) enum Kind {
     WrongState,
     VolumeNotFound,
     InstanceNotFound,
+    DryRun,
     Forbidden,
     Throttled,
     Refused,
@@ -66,6 +67,7 @@ impl Error {
 
 fn classify(status: u16, code: &str, message: &str) -> Kind {
     match code {
+        "DryRunOperation" => Kind::DryRun,
         "VolumeInUse" => Kind::VolumeInUse,
         "InvalidParameterValue" if message.contains("already in use") => Kind::DeviceInUse,
         "AttachmentLimitExceeded" => Kind::AttachmentLimit,

@@ -19,7 +19,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 use berth_provider::{Host, Provider, Report, Urgency};
-use berth_state::{Batch, Dialect, DiskId, Location, MachineId, Power, Reading, Slot};
+use berth_state::{Batch, Dialect, DiskId, Failure, Location, MachineId, Power, Reading, Slot};
 use futures::future::{join, join_all};
 
 use crate::api::Api;
@@ -117,6 +117,10 @@ impl Provider for Ebs {
             .zip(volumes)
             .map(|(disk, volume)| (disk.clone(), locate(disk, volume)))
             .collect()
+    }
+
+    async fn dry_run(&self, machine: &MachineId, disk: &DiskId) -> Option<Result<(), Failure>> {
+        Some(self.api.dry_run(machine, disk).await.map_err(|error| error.failure))
     }
 
     async fn power(&self, machines: &[MachineId]) -> Vec<(MachineId, Reading<Power>)> {

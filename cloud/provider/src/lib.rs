@@ -10,7 +10,9 @@ pub mod text;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use berth_state::{Batch, Dialect, DiskId, Location, MachineId, Outcome, Power, Reading, Slot};
+use berth_state::{
+    Batch, Dialect, DiskId, Failure, Location, MachineId, Outcome, Power, Reading, Slot,
+};
 
 pub use budget::{
     Access, Admission, Bucket, Budget, BudgetSettings, CallResult, Denied, Host, Quota,
@@ -52,6 +54,12 @@ pub trait Provider: Send + Sync {
 
     /// The power state of many machines, one reading for each, in as few calls as possible.
     async fn power(&self, machines: &[MachineId]) -> Vec<(MachineId, Reading<Power>)>;
+
+    /// Asks whether an attach and a detach would be permitted, and changes nothing.
+    /// `None` if the cloud has no dry run.
+    async fn dry_run(&self, _machine: &MachineId, _disk: &DiskId) -> Option<Result<(), Failure>> {
+        None
+    }
 }
 
 /// Why a provider cannot start: one sentence that names the cause and holds no secret.

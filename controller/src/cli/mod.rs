@@ -1,5 +1,6 @@
 //! The command line. Flags keep the stock programs' spelling and Go's forms.
 
+mod queries;
 pub(crate) mod values;
 
 use std::net::SocketAddr;
@@ -14,12 +15,28 @@ use tracing::level_filters::LevelFilter;
 use crate::clouds::CloudFlags;
 use crate::logging;
 
+pub(crate) use queries::{CheckFlags, ExplainFlags, Output, QueryFlags, Target};
+
 /// A Kubernetes attach/detach controller that asks the cloud what is really attached.
 #[derive(Debug, Parser)]
-#[command(name = "berth", version, max_term_width = 100)]
+#[command(name = "berth", bin_name = "berth", version, max_term_width = 100)]
 pub(crate) enum Command {
     /// Run the controller
     Run(RunFlags),
+    /// Compare the cluster with the cloud once. Exits 0 if they agree, 1 if they differ, 2 if it
+    /// cannot tell
+    Verify(QueryFlags),
+    /// Show the chain from a pod to its disk, where it is stuck, and what to do
+    #[command(
+        after_help = "Examples:\n  berth explain pod/db-0 -n prod\n  berth explain node/worker-3 --cloud-provider=aws"
+    )]
+    Explain(ExplainFlags),
+    /// List attachments and the slots used on each node, problems first
+    Status(QueryFlags),
+    /// Test that Berth can work here. Exits 1 if a check fails
+    Check(CheckFlags),
+    /// Print a completion script for a shell
+    Completion { shell: clap_complete::Shell },
 }
 
 #[derive(Args, Debug)]
@@ -101,14 +118,6 @@ pub(crate) struct ElectionFlags {
     #[arg(long, default_value_t = true)]
     pub leader_elect: bool,
 
-    /// Namespace of Berth's Lease
-    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = values::object_name)]
-    pub leader_elect_resource_namespace: String,
-
-    /// Name of Berth's Lease [default: berth; berth-monitor in that mode]
-    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
-    pub leader_elect_resource_name: Option<String>,
-
     /// How long a standby waits after the last renewal that it saw
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = values::period)]
     pub leader_elect_lease_duration: Duration,
@@ -121,9 +130,31 @@ pub(crate) struct ElectionFlags {
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = values::duration)]
     pub leader_elect_retry_period: Duration,
 
+    #[command(flatten)]
+    pub leases: LeaseFlags,
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Leader election")]
+pub(crate) struct LeaseFlags {
+    /// Namespace of Berth's Lease
+    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = values::object_name)]
+    pub leader_elect_resource_namespace: String,
+
+    /// Name of Berth's Lease [default: berth; berth-monitor in that mode]
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    leader_elect_resource_name: Option<String>,
+
     /// Namespace in which the disk drivers' stock attachers keep their Leases
     #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = values::object_name)]
     pub attacher_lease_namespace: String,
+}
+
+impl LeaseFlags {
+    pub(crate) fn name_in(&self, mode: Mode) -> &str {
+        let default = if mode == Mode::Monitor { "berth-monitor" } else { "berth" };
+        self.leader_elect_resource_name.as_deref().unwrap_or(default)
+    }
 }
 
 #[derive(Args, Debug)]
@@ -140,6 +171,11 @@ pub(crate) struct ProcessFlags {
     /// error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
+
+    /// Log a failed start and try again, instead of exiting. For a sidecar, whose exit would make
+    /// its whole pod unready
+    #[arg(long)]
+    pub keep_trying: bool,
 }
 
 impl BehaviourFlags {
@@ -162,7 +198,7 @@ pub(crate) fn parse() -> Command {
     Command::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit())
 }
 
-fn command() -> clap::Command {
+pub(crate) fn command() -> clap::Command {
     Command::command()
         .mut_subcommands(|command| command.args_override_self(true).mut_args(in_go_style))
 }
@@ -191,7 +227,7 @@ mod tests {
 
     fn run(flags: &[&str]) -> RunFlags {
         let matches = command().try_get_matches_from(["berth", "run"].iter().chain(flags)).unwrap();
-        let Command::Run(flags) = Command::from_arg_matches(&matches).unwrap();
+        let Ok(Command::Run(flags)) = Command::from_arg_matches(&matches) else { panic!() };
         flags
     }
 
@@ -225,11 +261,22 @@ mod tests {
     #[test]
     fn every_flag_has_a_variable_a_group_and_a_line_in_the_reference() {
         let reference = include_str!("../../../docs/reference.md");
-        for flag in command().find_subcommand("run").unwrap().get_arguments() {
-            let name = flag.get_long().unwrap();
+        let root = command();
+        let flags = root.get_subcommands().flat_map(|command| command.get_arguments());
+        for (flag, name) in flags.filter_map(|flag| Some((flag, flag.get_long()?))) {
             assert!(flag.get_env().unwrap().to_str().unwrap().starts_with("BERTH_"), "{name}");
             assert!(flag.get_help_heading().is_some(), "{name}");
             assert!(reference.contains(&format!("`--{name}`")), "docs/reference.md lacks --{name}");
+        }
+        let rows =
+            reference.lines().filter_map(|line| line.strip_prefix("| `--")?.split('`').next());
+        for name in rows {
+            let mut flags = root.get_subcommands().flat_map(|command| command.get_arguments());
+            let of_a_cloud_not_built = !cfg!(all(feature = "aws", feature = "azure"));
+            assert!(
+                flags.any(|flag| flag.get_long() == Some(name)) || of_a_cloud_not_built,
+                "there is no --{name}"
+            );
         }
     }
 }

@@ -34,7 +34,7 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub(crate) enum Error {
     #[error(transparent)]
     Api(#[from] api::Error),
     #[error("the reply is not what an API server sends: {0}")]
@@ -77,6 +77,36 @@ pub(crate) async fn run<K: Kind>(api: Api, events: mpsc::Sender<Event>, relist: 
     }
 }
 
+/// Asks for no version, which makes the list consistent: a lagging server cannot turn time back.
+pub(crate) async fn list<K: Kind>(
+    api: &Api,
+    events: &mpsc::Sender<Event>,
+) -> Result<Version, Error> {
+    send::<K>(events, Watch::ListStarted).await?;
+    let mut token = String::new();
+    for _ in 0..MAX_PAGES {
+        let path = format!("{}?limit={PAGE_SIZE}&continue={}", K::PATH, escape(&token));
+        let body = api.call_now(Request::get(path), PAGE_TIMEOUT).await?;
+        let page: Page<'_> = serde_json::from_slice(&body)?;
+        for item in page.items.unwrap_or_default() {
+            send::<K>(events, Watch::Listed(slim::parse::<K>(item.get().as_bytes())?)).await?;
+        }
+        token = page.metadata.next;
+        if token.is_empty() {
+            send::<K>(events, Watch::ListEnded(page.metadata.resource_version)).await?;
+            return Ok(page.metadata.resource_version);
+        }
+    }
+    Err(Error::Malformed(format!("a list went past the limit of {MAX_PAGES} pages")))
+}
+
+async fn send<K: Kind>(
+    events: &mpsc::Sender<Event>,
+    change: Watch<K::Key, K>,
+) -> Result<(), Error> {
+    events.send(K::event(change)).await.map_err(|_| Error::Stopped)
+}
+
 struct Watcher {
     api: Api,
     events: mpsc::Sender<Event>,
@@ -98,7 +128,9 @@ impl Watcher {
             let watching = position.is_some();
             let result = match &mut position {
                 Some(version) => self.watch::<K>(version).await,
-                None => self.list::<K>().await.map(|version| position = Some(version)),
+                None => {
+                    list::<K>(&self.api, &self.events).await.map(|version| position = Some(version))
+                }
             };
             if watching && started.elapsed() >= HEALTHY_AFTER {
                 delays = backoff.build();
@@ -129,26 +161,6 @@ impl Watcher {
                 sleep(delays.next().unwrap_or(LONGEST_DELAY)).await;
             }
         }
-    }
-
-    /// Asks for no version, which makes the list consistent: a lagging server cannot turn time back.
-    async fn list<K: Kind>(&self) -> Result<Version, Error> {
-        self.send::<K>(Watch::ListStarted).await?;
-        let mut token = String::new();
-        for _ in 0..MAX_PAGES {
-            let path = format!("{}?limit={PAGE_SIZE}&continue={}", K::PATH, escape(&token));
-            let body = self.api.call_now(Request::get(path), PAGE_TIMEOUT).await?;
-            let page: Page<'_> = serde_json::from_slice(&body)?;
-            for item in page.items.unwrap_or_default() {
-                self.send::<K>(Watch::Listed(slim::parse::<K>(item.get().as_bytes())?)).await?;
-            }
-            token = page.metadata.next;
-            if token.is_empty() {
-                self.send::<K>(Watch::ListEnded(page.metadata.resource_version)).await?;
-                return Ok(page.metadata.resource_version);
-            }
-        }
-        Err(Error::Malformed(format!("a list went past the limit of {MAX_PAGES} pages")))
     }
 
     async fn watch<K: Kind>(&self, position: &mut Version) -> Result<(), Error> {
@@ -182,19 +194,18 @@ impl Watcher {
                 _ => {
                     let object = slim::parse::<K>(object)?;
                     *position = object.revision.version;
-                    self.send::<K>(if kind == "DELETED" {
-                        Watch::Deleted(object)
-                    } else {
-                        Watch::Applied(object)
-                    })
+                    send::<K>(
+                        &self.events,
+                        if kind == "DELETED" {
+                            Watch::Deleted(object)
+                        } else {
+                            Watch::Applied(object)
+                        },
+                    )
                     .await?;
                 }
             }
         }
         Ok(())
-    }
-
-    async fn send<K: Kind>(&self, change: Watch<K::Key, K>) -> Result<(), Error> {
-        self.events.send(K::event(change)).await.map_err(|_| Error::Stopped)
     }
 }

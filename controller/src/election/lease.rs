@@ -9,10 +9,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::Bulletin;
 use crate::cluster::api::{Api, Error, Request, escape};
 
 /// The stock attacher's identities never hold an underscore.
-pub(super) const IDENTITY_PREFIX: &str = "berth_";
+pub(crate) const IDENTITY_PREFIX: &str = "berth_";
 /// On a driver's lease: the main lease with which it passes from replica to replica.
 const FOLLOWS_ANNOTATION: &str = "berth/follows";
 
@@ -24,6 +25,8 @@ pub(super) struct Lease {
     /// `namespace/name` of the main lease, if this is a driver's.
     follows: Option<String>,
     seen: Option<(Object, Instant)>,
+    /// Written with each renewal.
+    pub bulletin: Option<Bulletin>,
 }
 
 #[derive(Clone)]
@@ -48,12 +51,18 @@ impl Lease {
             terms,
             follows: main.map(Self::to_string),
             seen: None,
+            bulletin: None,
         }
     }
 
     pub(super) fn holder(&self) -> Option<&str> {
         let (lease, _) = self.seen.as_ref()?;
         lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    }
+
+    /// What the last holder left on it.
+    pub(super) fn posted(&self) -> Option<Bulletin> {
+        Bulletin::on(&self.seen.as_ref()?.0)
     }
 
     fn is_mine(&self) -> bool {
@@ -137,6 +146,9 @@ impl Lease {
                 .annotations
                 .get_or_insert_default()
                 .insert(FOLLOWS_ANNOTATION.into(), main.clone());
+        }
+        if let Some(bulletin) = &self.bulletin {
+            bulletin.post_on(&mut lease);
         }
         let now = MicroTime(k8s_openapi::jiff::Timestamp::now());
         let spec = lease.spec.get_or_insert_default();

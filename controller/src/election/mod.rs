@@ -1,6 +1,7 @@
 //! Rule 9, one actor: Berth's own lease, and with it each driver's stock attacher lease.
 
 mod authority;
+mod bulletin;
 mod lease;
 
 use std::collections::HashSet;
@@ -8,18 +9,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use berth_state::{DriverName, Event, Mode};
+use berth_state::{DriverName, Event, ForcedNodes, Mode, Policy};
 use futures::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
-use self::lease::{IDENTITY_PREFIX, Lease, Terms};
+use self::lease::{Lease, Terms};
 use crate::cli::ElectionFlags;
 use crate::cluster::api::Api;
 use crate::cluster::keys;
 
 pub(crate) use authority::Authority;
+pub(crate) use bulletin::Bulletin;
+pub(crate) use lease::IDENTITY_PREFIX;
 
 /// A standby looks at least this often, so that it takes a released lease within seconds.
 const STANDBY_POLL: Duration = Duration::from_millis(500);
@@ -27,6 +30,7 @@ const STANDBY_POLL: Duration = Duration::from_millis(500);
 pub(crate) struct Elector {
     authority: Arc<Authority>,
     flags: ElectionFlags,
+    policy: Policy,
     main: Lease,
     drivers: Vec<DriverLease>,
     complaints: Complaints,
@@ -55,7 +59,7 @@ impl Elector {
     pub(crate) fn new(
         api: &Api,
         flags: &ElectionFlags,
-        mode: Mode,
+        policy: &Policy,
         drivers: Vec<DriverName>,
         authority: Arc<Authority>,
     ) -> Self {
@@ -67,13 +71,11 @@ impl Elector {
             duration: flags.leader_elect_lease_duration,
             request_timeout: flags.leader_elect_renew_deadline / 2,
         };
-        let name = flags
-            .leader_elect_resource_name
-            .as_deref()
-            .unwrap_or(if mode == Mode::Monitor { "berth-monitor" } else { "berth" });
+        let (mode, leases) = (policy.mode, &flags.leases);
+        let name = leases.name_in(mode);
         let main = Lease::new(
             api.clone(),
-            &flags.leader_elect_resource_namespace,
+            &leases.leader_elect_resource_namespace,
             name,
             terms.clone(),
             None,
@@ -81,7 +83,7 @@ impl Elector {
         let drivers = drivers.into_iter().filter(|_| mode != Mode::Monitor).map(|driver| {
             let lease = Lease::new(
                 api.clone(),
-                &flags.attacher_lease_namespace,
+                &leases.attacher_lease_namespace,
                 &keys::attacher_lease(&driver),
                 terms.clone(),
                 Some(&main),
@@ -93,6 +95,7 @@ impl Elector {
             main,
             authority,
             flags: flags.clone(),
+            policy: policy.clone(),
             complaints: Complaints::default(),
         }
     }
@@ -104,6 +107,7 @@ impl Elector {
         &mut self,
         events: &mpsc::Sender<Event>,
         tried: &watch::Sender<bool>,
+        forced: &watch::Receiver<ForcedNodes>,
     ) {
         for driver in &mut self.drivers {
             driver.held = !self.flags.leader_elect;
@@ -118,7 +122,11 @@ impl Elector {
             tried.send_replace(true);
             return std::future::pending().await;
         }
+        self.main.bulletin = None;
         let mut renewed = self.campaign(tried).await;
+        let earlier = self.main.posted().map(|bulletin| bulletin.forced).unwrap_or_default();
+        self.post(earlier.clone());
+        let _ = events.send(Event::ForcedEarlier(earlier)).await;
         info!(lease = self.main.to_string(), "took the lease");
         self.hold_driver_leases(events).await;
         let _ = events.send(Event::Elected).await;
@@ -127,6 +135,7 @@ impl Elector {
             timeout_at(renewed + self.flags.leader_elect_renew_deadline, self.renew(renewed)).await
         {
             renewed = at;
+            self.post(forced.borrow().clone());
             self.hold_driver_leases(events).await;
         }
         self.authority.revoke();
@@ -141,6 +150,10 @@ impl Elector {
         {
             warn!(lease = self.main.to_string(), "could not release the lease; it will run out");
         }
+    }
+
+    fn post(&mut self, forced: ForcedNodes) {
+        self.main.bulletin = Some(Bulletin { policy: self.policy.clone(), forced });
     }
 
     /// Returns when the request that won was sent.

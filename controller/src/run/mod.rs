@@ -1,10 +1,10 @@
 //! `berth run`: joins the engine to the cluster and the clouds.
 
-mod clock;
 mod providers;
 mod term;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use berth_state::Mode;
@@ -23,6 +23,8 @@ use crate::election::{self, Authority, Elector};
 use crate::logging;
 use crate::metrics::Metrics;
 
+const BETWEEN_STARTS: Duration = Duration::from_secs(10);
+
 pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
     logging::init(flags.process.log_format, flags.process.log_level);
     let (mut terminate, mut interrupt) =
@@ -32,7 +34,7 @@ pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
     });
     let (probe_sender, mut probes) = mpsc::channel(16);
     let term = tokio::select! {
-        term = prepare(&flags) => term?,
+        term = prepare_or_keep_trying(&flags) => term?,
         () = &mut stop => return Ok(()),
     };
     if let Some(address) = flags.process.http_endpoint {
@@ -42,7 +44,7 @@ pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
     let mut elector = Elector::new(
         api,
         &flags.election,
-        term.policy.mode,
+        &term.policy,
         term.providers.drivers(),
         authority.clone(),
     );
@@ -73,6 +75,18 @@ pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
     elector.resign().await;
     info!("stopped");
     result
+}
+
+async fn prepare_or_keep_trying(flags: &RunFlags) -> anyhow::Result<Term> {
+    loop {
+        match prepare(flags).await {
+            Err(error) if flags.process.keep_trying => {
+                tracing::error!(cause = format!("{error:#}"), "cannot start; trying again");
+                tokio::time::sleep(BETWEEN_STARTS).await;
+            }
+            result => return result,
+        }
+    }
 }
 
 async fn prepare(flags: &RunFlags) -> anyhow::Result<Term> {

@@ -10,8 +10,8 @@ use berth_state::*;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::clock::Clock;
 use super::providers::{self, Providers};
+use crate::clock::Clock;
 use crate::cluster::requests::Requests;
 use crate::cluster::slim::Kind;
 use crate::cluster::{self, events};
@@ -48,10 +48,11 @@ impl Term {
     ) -> anyhow::Result<()> {
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
         let (tried, election_tried) = watch::channel(false);
+        let (forced, forced_so_far) = watch::channel(ForcedNodes::default());
         let tasks = Tasks::start(self, events.clone(), &election_tried);
         tokio::select! {
-            () = elector.serve_one_term(&events, &tried) => Ok(()),
-            failure = self.drive(tasks, inbox, probes) => failure,
+            () = elector.serve_one_term(&events, &tried, &forced_so_far) => Ok(()),
+            failure = self.drive(tasks, inbox, probes, forced) => failure,
         }
     }
 
@@ -60,6 +61,7 @@ impl Term {
         mut tasks: Tasks<'_>,
         mut inbox: mpsc::Receiver<Event>,
         probes: &mut mpsc::Receiver<Probe>,
+        forced: watch::Sender<ForcedNodes>,
     ) -> anyhow::Result<()> {
         let clock = Clock::start();
         let mut engine =
@@ -83,6 +85,7 @@ impl Term {
             for action in engine.poll(clock.now()) {
                 tasks.perform(action);
             }
+            forced.send_replace(engine.forced_nodes());
         }
     }
 }

@@ -6,6 +6,7 @@ mod attachments;
 mod batches;
 mod beliefs;
 mod fencing;
+mod inspection;
 mod locating;
 mod nodes;
 mod observe;
@@ -26,6 +27,7 @@ use crate::time::Cap;
 use crate::world::World;
 use crate::*;
 
+pub use inspection::{Inspection, PairReport, Verdict};
 pub use role::Role;
 pub use summary::{CloudSummary, Summary, WaitSummary};
 
@@ -98,6 +100,10 @@ impl Engine {
             Event::CsiNode(change) => self.on_csi_node(change),
             Event::CsiDriver(change) => self.on_csi_driver(change),
             Event::Attachment(change) => self.on_attachment(change),
+            Event::ForcedEarlier(nodes) => {
+                self.fences.restore(nodes.fenced, self.world.now);
+                self.timeouts.restore(nodes.timed_out, self.world.now);
+            }
             Event::Elected => self.on_elected(),
             Event::DriverLease { driver, held } => self.on_driver_lease(driver, held),
             Event::AttachmentReply(name, reply) => self.on_attachment_reply(&name, reply),
@@ -141,6 +147,14 @@ impl Engine {
 
     pub fn next_deadline(&self) -> Option<Time> {
         self.agenda.next_deadline().into_iter().chain(self.standing.resumes_at()).min()
+    }
+
+    /// The nodes that count against `max_forced_nodes` now.
+    pub fn forced_nodes(&self) -> ForcedNodes {
+        ForcedNodes {
+            fenced: self.fences.recent(self.world.now),
+            timed_out: self.timeouts.recent(self.world.now),
+        }
     }
 
     /// Whether every cache holds a complete list.

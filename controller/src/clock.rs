@@ -5,24 +5,24 @@ use std::time::SystemTime;
 use berth_state::Time;
 use tokio::time::Instant;
 
-pub(super) struct Clock {
+pub(crate) struct Clock {
     origin: Instant,
     origin_time: Time,
 }
 
 impl Clock {
-    pub(super) fn start() -> Self {
+    pub(crate) fn start() -> Self {
         Self {
             origin: Instant::now(),
             origin_time: Time::EPOCH + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         }
     }
 
-    pub(super) fn now(&self) -> Time {
+    pub(crate) fn now(&self) -> Time {
         self.origin_time + self.origin.elapsed()
     }
 
-    pub(super) async fn reach(&self, deadline: Option<Time>) {
+    pub(crate) async fn reach(&self, deadline: Option<Time>) {
         match deadline {
             Some(time) => {
                 tokio::time::sleep_until(self.origin + time.since(self.origin_time)).await

@@ -1,0 +1,138 @@
+//! Cloud credentials and permissions, and whether each node can be told from the others.
+
+use berth_provider::{Provider, Urgency};
+use berth_state::{Inspection, MachineId, Mode, Reading};
+
+use super::{Report, some_of};
+use crate::cli::CheckFlags;
+use crate::commands::session::Session;
+
+const SEE_PERMISSIONS: &str =
+    "Check the credentials against the permissions on this cloud's page under docs/.";
+
+pub(super) async fn check(
+    session: &Session,
+    flags: &CheckFlags,
+    inspection: &Inspection,
+    report: &mut Report,
+) {
+    if flags.query.clouds.enabled().is_empty() {
+        return report.warn("cloud", "no cloud was checked", "Name one with --cloud-provider.");
+    }
+    for cause in &session.unusable_clouds {
+        report.fail("cloud", cause, "See the credentials on this cloud's page under docs/.");
+    }
+    for provider in session.providers.values() {
+        check_cloud(provider.as_ref(), session.policy.mode, inspection, report).await;
+    }
+    check_nodes(session, inspection, report);
+}
+
+async fn check_cloud(
+    provider: &dyn Provider,
+    mode: Mode,
+    inspection: &Inspection,
+    report: &mut Report,
+) {
+    let driver = provider.dialect().driver();
+    let readings =
+        provider.verify_volumes_are_attached(&inspection.machines(&driver), Urgency::Shared).await;
+    let (mut found, mut missing) = (Vec::new(), Vec::new());
+    for (machine, reading) in readings {
+        match reading {
+            Reading::Found(slots) => found.push((machine, slots)),
+            Reading::NotFound => missing.push(machine),
+            Reading::Unknown(failure) => {
+                return report.fail("cloud", format!("{driver}: {failure}"), SEE_PERMISSIONS);
+            }
+        }
+    }
+    let lost = format!("{driver}: the cloud does not find {}", some_of(&missing));
+    match (found.len(), missing.len()) {
+        (0, 0) => {
+            return report.warn(
+                "cloud",
+                format!("{driver}: no node has this driver, so the credentials were not tried"),
+                "Install the driver's node plugin.",
+            );
+        }
+        (0, _) => return report.fail("cloud", lost, "Check the account and region."),
+        (count, 0) => {
+            report.pass("cloud", format!("{driver}: the credentials read all {count} machines"))
+        }
+        _ => report.warn("cloud", lost, "Delete their Nodes if the machines are gone."),
+    }
+    // Permissions may be limited to this cluster's disks, so the trial uses one of those.
+    let mut disks = found
+        .iter()
+        .flat_map(|(machine, slots)| slots.iter().map(move |slot| (machine, &slot.disk)));
+    let trial: Option<(&MachineId, _)> =
+        disks.find(|(_, disk)| inspection.pv_of_disk(disk).is_some());
+    let untested = format!("{driver}: the rights to attach and detach were not tested");
+    let Some((machine, disk)) = trial else {
+        return report.warn(
+            "cloud",
+            format!("{driver}: no volume is attached, so the rights on disks were not tested"),
+            "Check again once a pod has a disk.",
+        );
+    };
+    if let Some((_, Reading::Unknown(failure))) =
+        provider.locate(machine, std::slice::from_ref(disk)).await.pop()
+    {
+        return report.fail("cloud", format!("{driver}: {failure}"), SEE_PERMISSIONS);
+    }
+    if mode != Mode::Monitor {
+        match provider.dry_run(machine, disk).await {
+            Some(Ok(())) => {
+                report.pass("cloud", format!("{driver}: a dry run may attach and detach"))
+            }
+            Some(Err(failure)) => {
+                report.fail("cloud", format!("{driver}: {failure}"), SEE_PERMISSIONS)
+            }
+            None => report.warn(
+                "cloud",
+                format!("{untested}, as this cloud has no dry run"),
+                SEE_PERMISSIONS,
+            ),
+        }
+    }
+}
+
+fn check_nodes(session: &Session, inspection: &Inspection, report: &mut Report) {
+    let (mut known, mut without_driver, mut refused) = (0, Vec::new(), Vec::new());
+    for (name, _) in inspection
+        .nodes()
+        .into_iter()
+        .filter(|(_, node)| node.managed && !session.providers.is_empty())
+    {
+        match session.providers.keys().find_map(|driver| inspection.machine_of(name, driver)) {
+            Some(Ok(machine)) => {
+                match inspection.node_on(&machine).filter(|first| *first != name) {
+                    Some(first) => {
+                        refused.push(format!("{name} (has the same machine as {first})"))
+                    }
+                    None => known += 1,
+                }
+            }
+            Some(Err(cause)) => refused.push(format!("{name} ({cause})")),
+            None => without_driver.push(name),
+        }
+    }
+    if !refused.is_empty() {
+        report.fail(
+            "nodes",
+            format!("cannot tell the machine of {}", some_of(&refused)),
+            "Correct or delete those Nodes, or leave their driver to its stock attacher.",
+        );
+    }
+    if !without_driver.is_empty() {
+        report.warn(
+            "nodes",
+            format!("no disk driver is registered on {}", some_of(&without_driver)),
+            "Pods with disks cannot run there until the node plugin does.",
+        );
+    }
+    if known > 0 {
+        report.pass("nodes", format!("{known} nodes name their machine"));
+    }
+}

@@ -1,0 +1,134 @@
+//! `berth check`
+
+mod clouds;
+mod rights;
+mod rivals;
+
+use serde::Serialize;
+
+use super::session::{Session, text};
+use super::terminal::{self, Page, Tone, with_progress};
+use crate::cli::CheckFlags;
+
+/// The oldest minor version whose attach/detach contract Berth was written against.
+const OLDEST_MINOR: u32 = 31;
+
+#[derive(Default, Serialize)]
+struct Report {
+    ok: bool,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    group: &'static str,
+    result: Grade,
+    message: String,
+    remedy: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Grade {
+    Ok,
+    Warning,
+    Failure,
+}
+
+pub(crate) async fn run(flags: &CheckFlags) -> anyhow::Result<u8> {
+    let mut report = Report::default();
+    match Session::open(&flags.query).await {
+        Ok(session) => examine(&session, flags, &mut report).await,
+        Err(error) => report.fail("api", format!("{error:#}"), "Set --kubeconfig or --context."),
+    }
+    report.ok = report.checks.iter().all(|check| check.result != Grade::Failure);
+    terminal::print(flags.query.output, &report, Report::as_text)?;
+    Ok(u8::from(!report.ok))
+}
+
+async fn examine(session: &Session, flags: &CheckFlags, report: &mut Report) {
+    let version = match session.get("/version".into()).await {
+        Ok(version) => version,
+        Err(error) => {
+            return report.fail("api", error, "Check the kubeconfig's server and credentials.");
+        }
+    };
+    let message = format!("the API server answers, at {}", text(&version["gitVersion"]));
+    match text(&version["minor"]).trim_end_matches('+').parse::<u32>() {
+        Ok(minor) if minor >= OLDEST_MINOR => report.pass("api", message),
+        _ => report.fail(
+            "api",
+            message,
+            format!("Berth needs Kubernetes 1.{OLDEST_MINOR} or later."),
+        ),
+    }
+    if !flags.leaving {
+        rights::check(session, flags, report).await;
+    }
+    let inspection = match session.inspect().await {
+        Ok(inspection) => inspection,
+        Err(error) => {
+            return report.fail(
+                "api",
+                format!("{error:#}"),
+                "Run the check as a user who may list these objects.",
+            );
+        }
+    };
+    if flags.leaving {
+        rivals::check_leaving(session, flags, &inspection, report).await;
+    } else {
+        with_progress("Asking the cloud", clouds::check(session, flags, &inspection, report)).await;
+        rivals::check(session, flags, report).await;
+    }
+}
+
+impl Report {
+    fn pass(&mut self, group: &'static str, message: impl ToString) {
+        self.checks.push(Check {
+            group,
+            result: Grade::Ok,
+            message: message.to_string(),
+            remedy: None,
+        });
+    }
+
+    fn warn(&mut self, group: &'static str, message: impl ToString, remedy: impl ToString) {
+        self.checks.push(Check {
+            group,
+            result: Grade::Warning,
+            message: message.to_string(),
+            remedy: Some(remedy.to_string()),
+        });
+    }
+
+    fn fail(&mut self, group: &'static str, message: impl ToString, remedy: impl ToString) {
+        self.checks.push(Check {
+            group,
+            result: Grade::Failure,
+            message: message.to_string(),
+            remedy: Some(remedy.to_string()),
+        });
+    }
+
+    fn as_text(&self, page: &mut Page) {
+        for check in &self.checks {
+            let (tone, mark) = match check.result {
+                Grade::Ok => (Tone::Good, "ok  "),
+                Grade::Warning => (Tone::Doubtful, "warn"),
+                Grade::Failure => (Tone::Bad, "FAIL"),
+            };
+            page.line(tone, format!("{mark}  {:<7} {}", check.group, check.message));
+            if let Some(remedy) = &check.remedy {
+                page.line(Tone::Plain, format!("{:14}{remedy}", ""));
+            }
+        }
+    }
+}
+
+/// The first few of a list that may be long.
+fn some_of(names: &[impl ToString]) -> String {
+    const SHOWN: usize = 5;
+    let shown = names.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}

@@ -1,0 +1,153 @@
+//! The rights that each mode needs, asked of the API server's own authorizer.
+
+use berth_state::Mode;
+use futures::future::try_join_all;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{Report, some_of};
+use crate::cli::CheckFlags;
+use crate::cluster::api::{self, Request};
+use crate::cluster::keys;
+use crate::commands::session::Session;
+
+const STORAGE: &str = "storage.k8s.io";
+const COORDINATION: &str = "coordination.k8s.io";
+
+struct Right {
+    verb: &'static str,
+    group: &'static str,
+    /// With its subresource after a slash.
+    resource: &'static str,
+    namespace: String,
+    name: String,
+}
+
+pub(super) async fn check(session: &Session, flags: &CheckFlags, report: &mut Report) {
+    let account = flags
+        .service_account
+        .as_ref()
+        .map(|name| format!("system:serviceaccount:{}:{name}", session.namespace));
+    let (who, mode) = (account.as_deref().unwrap_or("this user"), session.policy.mode.as_str());
+    let rights = needed(session, flags);
+    match try_join_all(rights.iter().map(|right| is_allowed(session, account.as_deref(), right)))
+        .await
+    {
+        Err(error) => report.fail(
+            "rbac",
+            format!("cannot review rights: {error}"),
+            "Run the check as a user who may create subject access reviews.",
+        ),
+        Ok(allowed) => {
+            let missing: Vec<_> = rights
+                .iter()
+                .zip(allowed)
+                .filter(|(_, allowed)| !allowed)
+                .map(|(right, _)| format!("{} {}", right.verb, right.resource))
+                .collect();
+            if missing.is_empty() {
+                report.pass("rbac", format!("{who} has the rights of {mode} mode"));
+            } else {
+                report.fail(
+                    "rbac",
+                    format!("{who} may not {}", some_of(&missing)),
+                    format!("Grant the role that the chart makes for mode={mode}."),
+                );
+            }
+        }
+    }
+}
+
+fn needed(session: &Session, flags: &CheckFlags) -> Vec<Right> {
+    let (mode, leases) = (session.policy.mode, &flags.query.leases);
+    let (acts, controls) = (mode != Mode::Monitor, mode == Mode::Controller);
+    let attaches = acts && !flags.query.clouds.enabled().is_empty();
+    let fences = flags.fence_nodes || session.policy.fence_nodes;
+    let watched = [
+        ("", "pods"),
+        ("", "persistentvolumeclaims"),
+        ("", "persistentvolumes"),
+        ("", "nodes"),
+        (STORAGE, "csinodes"),
+        (STORAGE, "csidrivers"),
+        (STORAGE, "volumeattachments"),
+    ];
+    let reads = watched
+        .into_iter()
+        .flat_map(|(group, resource)| ["list", "watch"].map(|verb| (true, verb, group, resource)));
+    let others = [
+        (true, "create", "", "events"),
+        (true, "get", STORAGE, "volumeattachments"),
+        (acts || fences, "get", "", "nodes"),
+        (fences, "patch", "", "nodes"),
+        (controls, "patch", "", "nodes/status"),
+        (controls, "create", STORAGE, "volumeattachments"),
+        (acts, "delete", STORAGE, "volumeattachments"),
+        (attaches, "patch", STORAGE, "volumeattachments"),
+        (attaches, "patch", STORAGE, "volumeattachments/status"),
+        (attaches, "patch", "", "persistentvolumes"),
+    ];
+    let cluster_wide = reads.chain(others).filter(|(needed, ..)| *needed);
+    let mut rights: Vec<_> = cluster_wide
+        .map(|(_, verb, group, resource)| Right {
+            verb,
+            group,
+            resource,
+            namespace: String::new(),
+            name: String::new(),
+        })
+        .collect();
+
+    let driver_leases = session
+        .providers
+        .keys()
+        .filter(|_| acts)
+        .map(|driver| (&leases.attacher_lease_namespace, keys::attacher_lease(driver)));
+    for (namespace, name) in driver_leases
+        .chain([(&leases.leader_elect_resource_namespace, leases.name_in(mode).to_owned())])
+    {
+        // A create cannot be limited to a name.
+        for (verb, name) in [("create", ""), ("get", &name), ("update", &name)] {
+            rights.push(Right {
+                verb,
+                group: COORDINATION,
+                resource: "leases",
+                namespace: namespace.clone(),
+                name: name.into(),
+            });
+        }
+    }
+    rights
+}
+
+/// A review is a question: the API server stores nothing.
+async fn is_allowed(
+    session: &Session,
+    account: Option<&str>,
+    right: &Right,
+) -> Result<bool, api::Error> {
+    let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
+    let attributes = json!({"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource, "namespace": right.namespace, "name": right.name});
+    let (collection, spec) = match account {
+        None => ("selfsubjectaccessreviews", json!({"resourceAttributes": attributes})),
+        Some(user) => {
+            let groups = [
+                "system:authenticated".into(),
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{}", session.namespace),
+            ];
+            (
+                "subjectaccessreviews",
+                json!({"resourceAttributes": attributes, "user": user, "groups": groups}),
+            )
+        }
+    };
+    let request = Request::json(
+        Method::POST,
+        format!("/apis/authorization.k8s.io/v1/{collection}"),
+        json!({"spec": spec}),
+    );
+    let review = session.api.call(request, || true).await?;
+    Ok(serde_json::from_slice::<Value>(&review)
+        .is_ok_and(|review| review["status"]["allowed"] == true))
+}

@@ -1,0 +1,98 @@
+//! What an operator can do about each wait.
+
+use berth_state::{Direction, Drift, NodeName, PairReport, Unresolved, Wait};
+
+pub(super) const CHECK_THE_CONTROLLER: &str =
+    "If this lasts, no controller is acting: run `berth check`, and read its log.";
+
+pub(super) fn for_unresolved(cause: &Unresolved) -> String {
+    match cause {
+        Unresolved::ClaimMissing(claim) => {
+            format!("Create the claim {claim}, or correct its name in the pod.")
+        }
+        Unresolved::ClaimUnbound(claim) => format!(
+            "See why it is not bound: kubectl describe pvc {} -n {}",
+            claim.name, claim.namespace
+        ),
+        Unresolved::ClaimNotOwned(claim) => {
+            format!("Delete the leftover claim {claim}, or rename the pod's volume.")
+        }
+        Unresolved::PvMissing(pv) => {
+            format!("Restore the PersistentVolume {pv}, or make the claim again.")
+        }
+        Unresolved::PvBoundElsewhere(pv) => {
+            format!("Compare the claimRef of PersistentVolume {pv} with the claim's UID.")
+        }
+        Unresolved::FlexVolume => "Move the volume to its vendor's CSI driver.".into(),
+        Unresolved::Invalid(_) => "Make the volume again with a valid source.".into(),
+    }
+}
+
+pub(super) fn for_drift(drift: &Drift) -> String {
+    match drift {
+        Drift::Dangling { holder } => format!("If nothing uses the disk on {holder}, detach it there."),
+        _ => "Berth repairs this unless it only monitors. A pod that had the disk mounted must then be deleted.".into(),
+    }
+}
+
+pub(super) fn for_wait(wait: &Wait, pair: &PairReport) -> Vec<String> {
+    let node = &pair.key.node;
+    let line = match wait {
+        Wait::StillMounted(_) | Wait::ForcedLimit | Wait::OnFormerMachine(..) => return ways_to_end_a_hold(wait, pair),
+        Wait::Unresolved(cause) | Wait::PossiblyWanted(cause) => for_unresolved(cause),
+        Wait::Disagreement(drift) => for_drift(drift),
+        Wait::HeldByNode(other) => format!("The volume must leave node {other} first. If a pod there still uses it, delete one of the two."),
+        Wait::HeldElsewhere(_) => "Detach the disk from that machine once nothing uses it there.".into(),
+        Wait::NodeFull => format!("Move this pod, or another with a disk, off node {node}."),
+        Wait::NodeMissing => format!("Delete the pod, so that it is scheduled to a node other than {node}."),
+        Wait::NodeUnmanaged => format!("Run the kubelet of node {node} with --enable-controller-attach-detach."),
+        Wait::CsiNodeMissing(driver) => format!("Look at the node plugin of {driver}: kubectl get pods -A --field-selector spec.nodeName={node}"),
+        Wait::Unserved(_) | Wait::Unreadable(_) => "Correct the object, or leave this driver to its stock attacher.".into(),
+        Wait::PvDeleting => "A volume that is being deleted is not attached anew. Give the pod another.".into(),
+        Wait::Paused => format!("Remove the annotation berth/paused from the PersistentVolume or from node {node}."),
+        Wait::RepairLimit => "Find what detaches the disk in the cloud's audit log. Then delete the pod, or wait out the hour.".into(),
+        Wait::Throttled => "Find what else uses this account's quota. Berth retries by itself.".into(),
+        Wait::MachineGone | Wait::VolumeGone | Wait::Refused(_) | Wait::OutcomeUnknown(_) | Wait::ExternalAttacherFailed(_) => {
+            "Mend the cause above; the call is retried by itself. `berth check` tests credentials and permissions.".into()
+        }
+        Wait::ExternalAttacher => "If this lasts, read the log of the driver's attacher.".into(),
+        Wait::OtherFinalizer => "Find the program that owns the other finalizer on the VolumeAttachment.".into(),
+        Wait::Detaching if pair.direction == Direction::Detach => return [vec!["If the cloud never finishes, force it. Unwritten data is lost:".into()], force(pair, node)].concat(),
+        Wait::ApiFailure(_)
+        | Wait::Settling
+        | Wait::DeviceContested(_)
+        | Wait::AwaitingAttachment
+        | Wait::Attaching
+        | Wait::Detaching
+        | Wait::MachineBusy
+        | Wait::Confirming
+        | Wait::Writing
+        | Wait::NodeStatus => CHECK_THE_CONTROLLER.into(),
+    };
+    vec![line]
+}
+
+fn ways_to_end_a_hold(wait: &Wait, pair: &PairReport) -> Vec<String> {
+    let node = &pair.key.node;
+    let machine = pair.machine.as_ref().map_or_else(
+        || format!("the machine of node {node}"),
+        |machine| format!("machine {machine}"),
+    );
+    let mut lines = vec![format!("Let kubelet unmount it, or power off {machine}.")];
+    lines.push("Only if you are sure that the machine no longer writes to the disk:".into());
+    // This node's taint says nothing about a machine that is not behind it.
+    if !matches!(wait, Wait::OnFormerMachine(..)) {
+        lines.push(format!(
+            "  kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
+        ));
+    }
+    lines.extend(force(pair, node));
+    lines
+}
+
+fn force(pair: &PairReport, node: &NodeName) -> Vec<String> {
+    pair.pv
+        .iter()
+        .map(|pv| format!("  kubectl annotate pv {pv} berth/force-detach={node}"))
+        .collect()
+}

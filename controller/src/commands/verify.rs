@@ -1,0 +1,158 @@
+//! `berth verify`
+
+use std::collections::BTreeMap;
+
+use berth_state::{Drift, NodeName};
+use serde::Serialize;
+
+use super::CANNOT_TELL;
+use super::comparison::{Answer, compare};
+use super::session::{Session, is_in};
+use super::terminal::{self, Page, Tone};
+use crate::cli::QueryFlags;
+
+#[derive(Default, Serialize)]
+struct Report {
+    result: Conclusion,
+    drivers: BTreeMap<String, Counts>,
+    disagreements: Vec<Disagreement>,
+    /// What kept volumes from being checked.
+    obstacles: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Conclusion {
+    Agree,
+    Differ,
+    #[default]
+    Unknown,
+}
+
+#[derive(Default, Serialize)]
+struct Counts {
+    checked: usize,
+    /// Without a provider, in the middle of an operation, or unreadable.
+    unchecked: usize,
+    differ: usize,
+}
+
+#[derive(Serialize)]
+struct Disagreement {
+    volume: String,
+    node: NodeName,
+    kind: &'static str,
+    message: String,
+}
+
+pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
+    let session = Session::open(flags).await?;
+    let inspection = session.inspect().await?;
+    let namespace = flags.namespace.as_deref();
+    let mut pairs = inspection.pairs();
+    pairs.retain(|pair| {
+        (pair.attachment.is_some() || pair.listed)
+            && is_in(namespace, &inspection, pair.pv.as_ref(), &pair.pods)
+    });
+    let comparison = compare(&session, &inspection, &pairs, true).await?;
+
+    let mut report = Report { obstacles: session.unusable_clouds.clone(), ..Report::default() };
+    for pair in &pairs {
+        let driver =
+            pair.driver.as_ref().map_or_else(|| pair.key.volume.plugin(), ToString::to_string);
+        match comparison.answers.get(&pair.key) {
+            Some(Answer::Agrees) => report.drivers.entry(driver).or_default().checked += 1,
+            Some(Answer::Differs(drift)) => {
+                report.add(driver, pair.title.clone(), &pair.key.node, drift)
+            }
+            answer => {
+                if let Some(Answer::Unknown(failure)) = answer {
+                    report.obstacles.push(format!("{driver}: {failure}"));
+                }
+                report.drivers.entry(driver).or_default().unchecked += 1;
+            }
+        }
+    }
+    for (_, stray) in inspection.strays().filter(|_| namespace.is_none()) {
+        report.drivers.entry(stray.driver.to_string()).or_default().unchecked += 1;
+    }
+    for it in
+        comparison.dangling.iter().filter(|it| is_in(namespace, &inspection, Some(&it.pv), &[]))
+    {
+        report.add(
+            it.driver.to_string(),
+            it.pv.to_string(),
+            &it.node,
+            &Drift::Dangling { holder: it.machine.clone() },
+        );
+    }
+    report.conclude(flags.clouds.enabled().is_empty());
+
+    terminal::print(flags.output, &report, Report::as_text)?;
+    Ok(match report.result {
+        Conclusion::Agree => 0,
+        Conclusion::Differ => 1,
+        Conclusion::Unknown => CANNOT_TELL,
+    })
+}
+
+impl Report {
+    fn add(&mut self, driver: String, volume: String, node: &NodeName, drift: &Drift) {
+        let counts = self.drivers.entry(driver).or_default();
+        counts.checked += 1;
+        counts.differ += 1;
+        self.disagreements.push(Disagreement {
+            volume,
+            node: node.clone(),
+            kind: drift.label(),
+            message: drift.to_string(),
+        });
+    }
+
+    fn conclude(&mut self, no_cloud: bool) {
+        if self.obstacles.is_empty() && self.drivers.values().all(|counts| counts.checked == 0) {
+            let why = if no_cloud {
+                "no cloud was asked; name one with --cloud-provider"
+            } else {
+                "no attached volume belongs to these clouds"
+            };
+            self.obstacles.push(why.into());
+        }
+        self.obstacles.sort();
+        self.obstacles.dedup();
+        self.result = match (self.disagreements.is_empty(), self.obstacles.is_empty()) {
+            (false, _) => Conclusion::Differ,
+            (true, true) => Conclusion::Agree,
+            (true, false) => Conclusion::Unknown,
+        };
+    }
+
+    fn as_text(&self, page: &mut Page) {
+        let row = |(driver, counts): (&String, &Counts)| {
+            (
+                Tone::Plain,
+                [
+                    driver.clone(),
+                    counts.checked.to_string(),
+                    counts.unchecked.to_string(),
+                    counts.differ.to_string(),
+                ],
+            )
+        };
+        page.table(["DRIVER", "CHECKED", "UNCHECKED", "DIFFER"], self.drivers.iter().map(row));
+        page.gap();
+        for it in &self.disagreements {
+            page.line(Tone::Bad, format!("{} on {}: {}", it.volume, it.node, it.message));
+        }
+        for obstacle in &self.obstacles {
+            page.line(Tone::Doubtful, obstacle);
+        }
+        match self.result {
+            Conclusion::Agree => page.line(Tone::Good, "Cluster and cloud agree."),
+            Conclusion::Differ => page.line(Tone::Bad, "Cluster and cloud differ."),
+            Conclusion::Unknown => {
+                page.line(Tone::Doubtful, "Cannot tell whether cluster and cloud agree.")
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What only the leader knows, left on its Lease for the next leader and the one-shot commands.
+
+use berth_state::{ForcedNodes, Policy};
+use k8s_openapi::api::coordination::v1::Lease;
+use serde::{Deserialize, Serialize};
+
+const ANNOTATION: &str = "berth/leader";
+
+/// A stored format: fields may be added with a default, never renamed or removed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Bulletin {
+    pub policy: Policy,
+    pub forced: ForcedNodes,
+}
+
+impl Bulletin {
+    pub(crate) fn on(lease: &Lease) -> Option<Self> {
+        serde_json::from_str(lease.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()
+    }
+
+    pub(super) fn post_on(&self, lease: &mut Lease) {
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        annotations.insert(ANNOTATION.into(), serde_json::json!(self).to_string());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_bulletin_opens_whole() {
+        let stored = serde_json::json!({
+            "policy": {
+                "mode": "attacher", "forceDetachOnTimeout": false, "forceDetachRunning": true,
+                "fenceNodes": true, "recoverDangling": true, "maxForcedNodes": 3,
+            },
+            "forced": {"fenced": {"n1": 1}, "timedOut": {"n2": 2}},
+        });
+        let mut lease = Lease::default();
+        serde_json::from_value::<Bulletin>(stored.clone()).unwrap().post_on(&mut lease);
+        assert_eq!(serde_json::json!(Bulletin::on(&lease)), stored);
+    }
+}
