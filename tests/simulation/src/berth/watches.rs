@@ -1,0 +1,104 @@
+//! Watches: each kind's events keep their order, and the kinds run apart.
+
+use std::time::Duration;
+
+use berth_state::*;
+
+use crate::*;
+
+const LONGEST_DELAY: Duration = seconds(20);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
+    Pod,
+    Claim,
+    Pv,
+    Node,
+    CsiNode,
+    CsiDriver,
+    Attachment,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Pod,
+        Self::Claim,
+        Self::Pv,
+        Self::Node,
+        Self::CsiNode,
+        Self::CsiDriver,
+        Self::Attachment,
+    ];
+}
+
+#[derive(Default)]
+pub(super) struct Stream {
+    /// Counts the lists. Events on their way are lost when the next one starts.
+    connection: u32,
+    watching: bool,
+    busy_until: Time,
+    listed: Time,
+}
+
+impl World {
+    /// Tells Berth and the models what was written since the last step.
+    pub(crate) fn announce_changes(&mut self) {
+        for (kind, event) in self.api.take_changes() {
+            self.trace.event("api", &event);
+            self.wake_models(&event);
+            if self.process.streams[kind as usize].watching {
+                self.stream(kind, vec![event]);
+            }
+        }
+    }
+
+    /// Holds back the events of Pods, as a watch does that lags.
+    pub fn stall_pod_watch(&mut self, span: Duration) {
+        self.process.streams[Kind::Pod as usize].busy_until = self.now() + span;
+    }
+
+    pub fn stall_node_watch(&mut self, span: Duration) {
+        self.process.streams[Kind::Node as usize].busy_until = self.now() + span;
+    }
+
+    pub fn stall_attachment_watch(&mut self, span: Duration) {
+        self.process.streams[Kind::Attachment as usize].busy_until = self.now() + span;
+    }
+
+    /// A watch that has just listed is spared, which bounds how stale a cache can be.
+    pub(crate) fn break_watch(&mut self, kind: Kind) {
+        if self.now() > self.process.streams[kind as usize].listed + 2 * LONGEST_DELAY {
+            self.relist(kind, seconds(10));
+        }
+    }
+
+    pub(super) fn relist(&mut self, kind: Kind, longest: Duration) {
+        let (now, term) = (self.now(), self.process.term);
+        let stream = &mut self.process.streams[kind as usize];
+        let connection = stream.connection + 1;
+        *stream = Stream { connection, watching: false, busy_until: now, listed: now };
+        self.tell(Api::list_started(kind));
+        self.soon(longest, move |world| {
+            let stream = &mut world.process.streams[kind as usize];
+            if (world.process.term, stream.connection) == (term, connection) {
+                stream.watching = true;
+                let list = world.api.list(kind);
+                world.stream(kind, list);
+            }
+        });
+    }
+
+    fn stream(&mut self, kind: Kind, events: Vec<Event>) {
+        let longest = if self.strikes(Fault::LateWatchEvent) { LONGEST_DELAY } else { millis(10) };
+        let (now, term, delay) = (self.now(), self.process.term, self.up_to(longest));
+        let stream = &mut self.process.streams[kind as usize];
+        stream.busy_until = stream.busy_until.max(now + delay);
+        let (connection, delay) = (stream.connection, stream.busy_until.since(now));
+        self.after(delay, move |world| {
+            let process = &world.process;
+            if (process.term, process.streams[kind as usize].connection) == (term, connection) {
+                events.into_iter().for_each(|event| world.tell(event));
+            }
+        });
+    }
+}

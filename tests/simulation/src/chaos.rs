@@ -1,0 +1,233 @@
+//! Incidents: each picks its victim at random, and undoes itself after a while.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use berth_state::*;
+
+use crate::berth::Kind;
+use crate::*;
+
+/// A machine in the same account that is none of this cluster's.
+pub(crate) const OUTSIDER: &str = "i-outsider";
+const LEASE_DURATION: Duration = seconds(15);
+
+/// One victim of each sort.
+struct Victims {
+    node: NodeName,
+    machine: MachineId,
+    pv: PvName,
+    lasts: Duration,
+}
+
+impl World {
+    /// Whatever the incident breaks for a while is whole again within `longest`.
+    pub(crate) fn cause(&mut self, incident: Fault, longest: Duration) {
+        let Some(victims) = self.pick_victims(longest) else { return };
+        let happened = self
+            .hurt_berth(incident, victims.lasts)
+            .or_else(|| self.hurt_machine(incident, &victims))
+            .or_else(|| self.move_disks(incident, &victims))
+            .or_else(|| self.edit_objects(incident, victims));
+        if happened.is_some() {
+            self.count(incident);
+        }
+    }
+
+    pub(crate) fn pick<T>(&mut self, items: impl FnOnce(&Self) -> Vec<T>) -> Option<T> {
+        let items = items(self);
+        self.rng.choice(items)
+    }
+
+    fn pick_victims(&mut self, longest: Duration) -> Option<Victims> {
+        let node = self.pick(|world| world.api.nodes.names().cloned().collect())?;
+        let machine = self.kubelets.iter().rfind(|(_, it)| it.node == node)?.0.clone();
+        let pv = self.pick(|world| world.api.pvs.names().cloned().collect())?;
+        let usual = if self.rng.u8(..4) == 0 { longest } else { minutes(1) };
+        Some(Victims { node, machine, pv, lasts: self.up_to(usual.min(longest)) })
+    }
+
+    fn hurt_berth(&mut self, incident: Fault, lasts: Duration) -> Option<()> {
+        match incident {
+            Fault::Crash => self.crash(),
+            Fault::LeaderPause if lasts < seconds(10) => self.freeze(lasts),
+            // What it had sent goes on, and a standby takes over before it wakes.
+            Fault::LeaderPause => self.restart(LEASE_DURATION),
+            Fault::WrongAccount => {
+                self.restart_in_wrong_account();
+                self.after(lasts, Self::crash);
+            }
+            Fault::DriverLeaseLapse if self.process.holds_driver_lease => {
+                self.lose_driver_lease();
+                self.after(lasts, Self::take_driver_lease);
+            }
+            Fault::BrokenWatch => {
+                let kind = self.rng.choice(Kind::ALL)?;
+                self.break_watch(kind);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn hurt_machine(&mut self, incident: Fault, victims: &Victims) -> Option<()> {
+        let (machine, lasts) = (victims.machine.to_string(), victims.lasts);
+        if !self.is_heard(&victims.machine)
+            && incident != Fault::NodeDeleted
+            && incident != Fault::MachineReplaced
+        {
+            return None;
+        }
+        match incident {
+            Fault::PowerOff | Fault::Hibernation => {
+                let power =
+                    if incident == Fault::PowerOff { Power::Stopped } else { Power::Hibernated };
+                self.set_power(&machine, Power::Changing);
+                let stopping = self.up_to(lasts.min(seconds(20)));
+                self.set_power_later(stopping, &victims.machine, power);
+                self.set_power_later(lasts, &victims.machine, Power::Running);
+            }
+            Fault::Partition => {
+                self.set_partitioned(&machine, true);
+                self.unless_replaced(lasts, &victims.machine, move |world| {
+                    world.set_partitioned(&machine, false)
+                });
+            }
+            Fault::StuckUnmount => {
+                self.set_unmounts_stuck(&machine, true);
+                self.after(lasts, move |world| world.set_unmounts_stuck(&machine, false));
+            }
+            Fault::NodeDeleted => {
+                self.delete_node(victims.node.as_str());
+                self.after(lasts, move |world| world.register(&machine));
+            }
+            Fault::MachineReplaced => self.replace_machine(victims),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn set_power_later(&mut self, delay: Duration, machine: &MachineId, power: Power) {
+        let name = machine.to_string();
+        self.unless_replaced(delay, machine, move |world| world.set_power(&name, power));
+    }
+
+    fn unless_replaced(
+        &mut self,
+        delay: Duration,
+        machine: &MachineId,
+        task: impl FnOnce(&mut Self) + 'static,
+    ) {
+        let successor = MachineId::new(format!("{machine}+"));
+        self.after(delay, move |world| {
+            if !world.kubelets.contains_key(&successor) {
+                task(world);
+            }
+        });
+    }
+
+    /// The old machine is gone, stopped, or runs on with its mounts, cut off for good.
+    fn replace_machine(&mut self, Victims { node, machine, lasts, .. }: &Victims) {
+        let old = machine.to_string();
+        self.set_partitioned(&old, true);
+        let delay = if self.rng.bool() { *lasts } else { Duration::ZERO };
+        let ends = self.rng.bool();
+        self.after(delay, move |world| {
+            if ends { world.destroy(&old) } else { world.set_power(&old, Power::Stopped) }
+        });
+        if self.rng.bool() {
+            self.delete_node(node.as_str());
+        }
+        self.add_node(node.as_str(), &format!("{machine}+"));
+    }
+
+    fn move_disks(&mut self, incident: Fault, victims: &Victims) -> Option<()> {
+        if !matches!(incident, Fault::DiskPulled | Fault::DiskMoved | Fault::DisksSwapped) {
+            return None;
+        }
+        // The cloud refuses to change a disk that has an operation under way.
+        let idle = self.cloud.slots(&victims.machine).iter().filter(|slot| slot.settled);
+        let mut disks: Vec<_> = idle.map(|slot| slot.disk.to_string()).collect();
+        self.rng.shuffle(&mut disks);
+        let (machine, disk) = (victims.machine.as_str(), disks.pop()?);
+        if incident == Fault::DisksSwapped {
+            self.swap_by_hand(machine, &disk, &disks.pop()?);
+            return Some(());
+        }
+        self.detach_by_hand(machine, &disk);
+        let target = self.pick(|world| world.cloud.machines.keys().cloned().collect())?;
+        if incident == Fault::DiskMoved
+            && self.cloud.refusal(&target, &disk.as_str().into(), false).is_none()
+        {
+            let device = self.cloud.free_device(&target, &BTreeSet::new());
+            self.attach_by_hand(target.as_str(), &disk, device.as_str());
+        }
+        Some(())
+    }
+
+    fn edit_objects(
+        &mut self,
+        incident: Fault,
+        Victims { node, pv, lasts, .. }: Victims,
+    ) -> Option<()> {
+        let claim = claim_name(pv.as_str());
+        match incident {
+            Fault::AttachmentDeleted => {
+                let name = self.pick_served_attachment()?;
+                self.api.delete_attachment(&name);
+            }
+            Fault::RecordForged => {
+                let name = self.pick_served_attachment()?;
+                let attachment = self.api.attachments.get(&name)?;
+                let mut record = attachment.record.clone()?;
+                // The stock annotation is then all that is left, so it has to be true.
+                (record.machine.as_str() == record.node_id.as_str()).then_some(())?;
+                (record.handle, record.machine) = ("payroll".into(), OUTSIDER.into());
+                self.api.attachments.edit(&name, |it| it.record = Some(record));
+            }
+            Fault::ListingEdited => {
+                let only_of_csi = |volume: &VolumeName, _: &mut Box<str>| volume.as_csi().is_none();
+                self.api.nodes.edit(&node, |it| it.attached.retain(only_of_csi));
+            }
+            Fault::ObjectGarbled => match self.rng.u8(..3) {
+                0 => self.for_a_while(lasts, move |api, on| api.pvs.set_garbled(&pv, on)),
+                1 => self.for_a_while(lasts, move |api, on| api.claims.set_garbled(&claim, on)),
+                _ => self.for_a_while(lasts, move |api, on| api.csi_nodes.set_garbled(&node, on)),
+            },
+            Fault::ClaimUnbound => {
+                self.for_a_while(lasts, move |api, on| api.claims.edit(&claim, |it| it.bound = !on))
+            }
+            Fault::OutOfServiceTaint => {
+                self.for_a_while(lasts, move |api, on| {
+                    api.nodes.edit(&node, |it| it.out_of_service = on)
+                });
+            }
+            Fault::ForceAnnotation => self.for_a_while(lasts, move |api, on| {
+                api.pvs.edit(&pv, |it| it.force_detach_from = on.then(|| node.clone()));
+            }),
+            Fault::PauseAnnotation if self.rng.bool() => {
+                self.for_a_while(lasts, move |api, on| api.pvs.edit(&pv, |it| it.paused = on));
+            }
+            Fault::PauseAnnotation => {
+                self.for_a_while(lasts, move |api, on| api.nodes.edit(&node, |it| it.paused = on))
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// One that Berth is the attacher of. Any other attacher detaches on a deletion, mounted or not.
+    fn pick_served_attachment(&mut self) -> Option<AttachmentName> {
+        self.pick(|world| {
+            let attachments =
+                world.api.attachments.iter().filter(|_| !world.stock.attacher_has_lease);
+            let served = attachments.filter(|(_, it)| it.driver.as_str() == CLOUD_DRIVER);
+            served.map(|(name, _)| name.clone()).collect()
+        })
+    }
+
+    fn for_a_while(&mut self, span: Duration, switch: impl Fn(&mut Api, bool) + 'static) {
+        switch(&mut self.api, true);
+        self.after(span, move |world| switch(&mut world.api, false));
+    }
+}

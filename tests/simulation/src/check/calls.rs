@@ -1,0 +1,141 @@
+//! The rules for changes to the cloud.
+
+use berth_state::*;
+
+use super::{Verdict, ensure};
+use crate::cloud::{Operation, Stage, disk_of, shown_device};
+use crate::*;
+
+impl World {
+    pub(super) fn judge_batch(&self, batch: &Batch) -> Verdict {
+        let machine = &batch.machine;
+        ensure(
+            self.kubelets.contains_key(machine),
+            Rule::OnlyOurs,
+            format_args!("{machine} is not this cluster's"),
+        )?;
+        let alone = self.cloud.flavor.pacing().batching == Batching::PerMachine
+            || batch.disks().count() == 1;
+        ensure(alone, Rule::OneActor, format_args!("several disks in {batch:?}"))?;
+        for attach in &batch.attach {
+            self.judge_intent(machine, &attach.disk, Direction::Attach)?;
+            self.judge_exclusivity(machine, attach)?;
+            self.judge_reservations(batch, attach)?;
+        }
+        for detach in &batch.detach {
+            self.judge_intent(machine, &detach.disk, Direction::Detach)?;
+            self.judge_cause(machine, detach)?;
+        }
+        Ok(())
+    }
+
+    fn judge_intent(&self, machine: &MachineId, disk: &DiskId, direction: Direction) -> Verdict {
+        let Some(attachment) = self.records_of(machine, disk).next() else {
+            return ensure(
+                false,
+                Rule::IntentFirst,
+                format_args!("nothing records {disk} on {machine}"),
+            );
+        };
+        let paused =
+            self.is_surely_paused(&attachment.node, self.api.volume_behind(&attachment.source));
+        ensure(!paused, Rule::OnlyOurs, format_args!("{disk} on {machine} is paused"))?;
+        let reverses = self.cloud.operations_on(disk).any(|(earlier, stage)| {
+            earlier.machine == *machine
+                && earlier.direction != direction
+                && *stage == Stage::InTransit
+        });
+        ensure(
+            !reverses,
+            Rule::IntentFirst,
+            format_args!("{direction:?} of {disk} on {machine}, while the reverse may land"),
+        )
+    }
+
+    fn judge_exclusivity(
+        &self,
+        machine: &MachineId,
+        Attach { disk, shared, .. }: &Attach,
+    ) -> Verdict {
+        if self.attachments_of(disk).all(|it| self.api.volume_behind(&it.source).multi_attach) {
+            return Ok(());
+        }
+        ensure(!shared, Rule::OneWriter, format_args!("{disk} is attached as shared"))?;
+        // Adopting a disk that is here gives it to nobody new.
+        if self.cloud.slot_of(machine, disk).is_some() {
+            return Ok(());
+        }
+        let holders = self.cloud.holders(disk).filter(|it| !self.checker.may_dangle(it, disk));
+        let coming =
+            self.cloud.operations_on(disk).filter(|(it, _)| it.direction == Direction::Attach);
+        let rival = holders
+            .chain(coming.map(|(it, _)| &it.machine))
+            .find(|it| *it != machine && self.cloud.power(it).is_some());
+        ensure(
+            rival.is_none(),
+            Rule::OneWriter,
+            format_args!("{disk} goes to {machine} before {rival:?} has let go"),
+        )
+    }
+
+    fn judge_reservations(&self, batch: &Batch, attach: &Attach) -> Verdict {
+        let node = &self.kubelets[&batch.machine].node;
+        let others = self.api.attachments.iter().filter(|(_, it)| {
+            it.node == *node
+                && disk_of(self.api.volume_behind(&it.source)).as_ref() != Some(&attach.disk)
+        });
+        for device in others.filter_map(|(_, it)| shown_device(it)) {
+            let asked_for = attach.former_device.as_ref().is_some_and(|it| it.as_str() == device);
+            ensure(
+                batch.reserved.contains(device) && !asked_for,
+                Rule::DeviceBelongsToDisk,
+                format_args!(
+                    "{} may get device {device} of {node}, which another shows",
+                    attach.disk
+                ),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn judge_cause(&self, machine: &MachineId, Detach { disk, force, .. }: &Detach) -> Verdict {
+        let has_cause = self.records_of(machine, disk).any(|it| {
+            it.deleted.is_some() || self.undisputed_machine(&it.node).as_ref() != Some(machine)
+        });
+        ensure(
+            has_cause,
+            Rule::UnknownIsNotAbsent,
+            format_args!("{disk} is detached from {machine} for no reason"),
+        )?;
+        let asked = || {
+            self.records_of(machine, disk).any(|it| {
+                self.was_forced_by_hand(&it.node, self.api.volume_behind(&it.source), Time::EPOCH)
+            })
+        };
+        ensure(!force || asked(), Rule::DetachInOrder, format_args!("nobody asked to force {disk}"))
+    }
+
+    /// Judges an operation as the provider sends it, after its own last reads.
+    pub(crate) fn check_operation(&mut self, operation: &Operation) {
+        if operation.direction == Direction::Detach {
+            self.record(self.judge_detach(&operation.machine, &operation.disk));
+        }
+    }
+
+    fn judge_detach(&self, machine: &MachineId, disk: &DiskId) -> Verdict {
+        let Some(kubelet) = self.kubelets.get(machine) else { return Ok(()) };
+        let Some(mount) = kubelet.mounts.values().find(|it| it.disk.as_ref() == Some(disk)) else {
+            return Ok(());
+        };
+        let forced = self.records_of(machine, disk).any(|it| {
+            self.may_be_forced(
+                &it.node,
+                self.api.volume_behind(&it.source),
+                self.since_before(mount.since),
+            )
+        });
+        let replaced = self.machines_ever_behind(&kubelet.node).count() > 1;
+        let rule = if replaced { Rule::OneWriter } else { Rule::DetachInOrder };
+        ensure(forced, rule, format_args!("{disk} is detached while {machine} has it mounted"))
+    }
+}

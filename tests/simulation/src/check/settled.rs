@@ -1,0 +1,143 @@
+//! Rule 10: once faults stop, every volume that can be attached is, nothing leaks, and writes stop.
+
+use std::time::Duration;
+
+use berth_state::*;
+
+use super::{Verdict, ensure};
+use crate::cloud::{disk_of, shown_device};
+use crate::*;
+
+/// Room for the unmount timeout, and for the longest backoff after it.
+const BOUND: Duration = minutes(15);
+const STRIDE: Duration = seconds(30);
+/// Longer than any backoff.
+const QUIET: Duration = minutes(6);
+
+impl World {
+    pub(crate) fn settle(&mut self) -> Verdict {
+        let mut deadline = self.now() + BOUND;
+        let mut extension = Some(REPAIR_WINDOW);
+        loop {
+            let changes = self.checker.changes;
+            self.try_run(STRIDE)?;
+            self.remove_dangling_disks();
+            let verdict = self.judge_rest().and_then(|()| {
+                ensure(
+                    self.checker.changes == changes,
+                    Rule::Settles,
+                    format_args!("the writes do not stop"),
+                )
+            });
+            if verdict.is_ok() {
+                break;
+            }
+            if self.now() >= deadline {
+                // A repair that is held waits for its hour.
+                let held = self.summary().waits.iter().any(|it| it.wait == Wait::RepairLimit);
+                match extension.take().filter(|_| held) {
+                    Some(more) => deadline = deadline + more,
+                    None => {
+                        let waits = self.summary().waits;
+                        self.trace.line("berth", format_args!("waits for {waits:?}"));
+                        self.record(verdict);
+                    }
+                }
+            }
+        }
+        let changes = self.checker.changes;
+        self.try_run(QUIET)?;
+        self.require(
+            self.checker.changes == changes,
+            Rule::Settles,
+            format_args!("it writes at rest"),
+        );
+        self.record(self.judge_rest());
+        self.checker.verdict()
+    }
+
+    /// What Berth only reports, the operator puts right.
+    fn remove_dangling_disks(&mut self) {
+        let candidates = self.checker.by_hand.iter().chain(&self.checker.left_attached);
+        let dangling = candidates.filter(|(machine, disk)| {
+            self.cloud.device_of(machine, disk).is_some()
+                && self.records_of(machine, disk).next().is_none()
+        });
+        for (machine, disk) in dangling.cloned().collect::<Vec<_>>() {
+            self.detach_by_hand(machine.as_str(), disk.as_str());
+        }
+    }
+
+    fn judge_rest(&self) -> Verdict {
+        let fenced = self.api.nodes.iter().find(|(_, node)| node.fenced).map(|(name, _)| name);
+        ensure(fenced.is_none(), Rule::Settles, format_args!("{fenced:?} stays fenced"))?;
+        ensure(self.cloud.is_idle(), Rule::Settles, format_args!("the cloud stays busy"))?;
+        if self.policy.mode == Mode::Monitor {
+            return Ok(());
+        }
+        for (node, volume) in self.api.wanted() {
+            let served = self.is_usable(node, volume) || self.cannot_be_attached(node, volume);
+            ensure(served, Rule::Settles, format_args!("{} is not usable on {node}", volume.name))?;
+        }
+        self.judge_leaks()
+    }
+
+    fn judge_leaks(&self) -> Verdict {
+        for (_, it) in self.api.attachments.iter() {
+            let volume = &self.api.volume_behind(&it.source).name;
+            let needed = it.deleted.is_none() && self.api.is_wanted(&it.node, volume);
+            ensure(
+                needed,
+                Rule::Settles,
+                format_args!("the VolumeAttachment of {volume} on {} stays", it.node),
+            )?;
+        }
+        for (name, node) in self.api.nodes.iter() {
+            let stale = node.attached.keys().find(|volume| !self.api.is_wanted(name, volume));
+            ensure(stale.is_none(), Rule::Settles, format_args!("{name} still lists {stale:?}"))?;
+        }
+        for machine in self.cloud.machines.keys() {
+            let mut disks = self.cloud.slots(machine).iter().map(|slot| &slot.disk);
+            let leaked = disks.find(|disk| self.records_of(machine, disk).next().is_none());
+            ensure(
+                leaked.is_none(),
+                Rule::Settles,
+                format_args!("{leaked:?} is leaked on {machine}"),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Whether a new pod could mount the volume, and would find the right disk.
+    pub(crate) fn is_usable(&self, node: &NodeName, volume: &Volume) -> bool {
+        let listed =
+            self.api.nodes.get(node).is_some_and(|it| it.attached.contains_key(&volume.name));
+        let Some(attachment) = self.api.attachment_of(node, &volume.name) else {
+            return listed && volume.csi.is_none();
+        };
+        let in_place = disk_of(volume).is_none_or(|disk| {
+            let device =
+                self.machine_named_by(node).and_then(|it| self.cloud.device_of(&it, &disk));
+            device.is_some() && device.map(Device::as_str) == shown_device(attachment)
+        });
+        let status = &attachment.status;
+        listed
+            && in_place
+            && attachment.deleted.is_none()
+            && status.attached
+            && status.attach_error.is_none()
+    }
+
+    fn cannot_be_attached(&self, node: &NodeName, volume: &Volume) -> bool {
+        let is_full = |node: &NodeName| {
+            let machine = self.machine_named_by(node).filter(|_| disk_of(volume).is_some());
+            machine.is_some_and(|it| self.cloud.slots(&it).len() >= self.cloud.capacity)
+        };
+        let has_it = |(there, other): (&NodeName, &std::sync::Arc<Volume>)| {
+            let same = other.name == volume.name
+                || (disk_of(volume).is_some() && disk_of(other) == disk_of(volume));
+            same && (self.is_usable(there, other) || is_full(there))
+        };
+        is_full(node) || (!volume.multi_attach && self.api.wanted().any(has_it))
+    }
+}

@@ -1,0 +1,141 @@
+//! A cloud: machines, the disks on them, and the operations under way.
+
+mod flavor;
+mod hands;
+mod operations;
+mod provider;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use berth_state::*;
+
+pub use self::flavor::{CLOUD_DRIVER, Flavor};
+pub(crate) use self::flavor::{DEVICE_KEY, disk_of, shown_device};
+pub(crate) use self::operations::{Actor, Operation, Stage};
+use crate::time::{Clock, Timeline, seconds};
+
+pub(crate) struct Cloud {
+    pub flavor: Flavor,
+    /// How many data disks fit on a machine.
+    pub capacity: usize,
+    pub attach_takes: Duration,
+    pub detach_takes: Duration,
+    pub machines: BTreeMap<MachineId, Timeline<Machine>>,
+    operations: BTreeMap<u64, (Operation, Stage)>,
+    submitted: u64,
+    last_device: usize,
+    clock: Clock,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Machine {
+    /// `None` before the machine is made and after it is gone.
+    pub power: Option<Power>,
+    pub slots: Vec<Slot>,
+}
+
+impl Cloud {
+    pub(crate) fn new(flavor: Flavor, clock: Clock) -> Self {
+        Self {
+            flavor,
+            capacity: 32,
+            attach_takes: seconds(2),
+            detach_takes: seconds(2),
+            machines: BTreeMap::new(),
+            operations: BTreeMap::new(),
+            submitted: 0,
+            last_device: 0,
+            clock,
+        }
+    }
+
+    pub(crate) fn power(&self, machine: &MachineId) -> Option<Power> {
+        self.machines.get(machine)?.current().power
+    }
+
+    pub(crate) fn set_power(&mut self, machine: &MachineId, power: Option<Power>) {
+        self.edit(machine, |machine| {
+            machine.power = power;
+            machine.slots.retain(|_| power.is_some());
+        });
+    }
+
+    pub(crate) fn slots(&self, machine: &MachineId) -> &[Slot] {
+        self.machines.get(machine).map_or(&[], |past| &past.current().slots)
+    }
+
+    pub(crate) fn slot_of(&self, machine: &MachineId, disk: &DiskId) -> Option<&Slot> {
+        self.slots(machine).iter().find(|slot| slot.disk == *disk)
+    }
+
+    /// Only of a disk that is neither arriving nor leaving.
+    pub(crate) fn device_of(&self, machine: &MachineId, disk: &DiskId) -> Option<&Device> {
+        self.slot_of(machine, disk).filter(|slot| slot.settled).map(|slot| &slot.device)
+    }
+
+    pub(crate) fn disk_at(&self, machine: &MachineId, device: &str) -> Option<&DiskId> {
+        self.slots(machine)
+            .iter()
+            .find(|slot| slot.device.as_str() == device)
+            .map(|slot| &slot.disk)
+    }
+
+    pub(crate) fn holders(&self, disk: &DiskId) -> impl Iterator<Item = &MachineId> {
+        self.machines.keys().filter(|machine| self.slot_of(machine, disk).is_some())
+    }
+
+    /// Why a disk that is not on the machine cannot be attached to it.
+    pub(crate) fn refusal(
+        &self,
+        machine: &MachineId,
+        disk: &DiskId,
+        shared: bool,
+    ) -> Option<Outcome> {
+        let holders: Vec<_> = self.holders(disk).cloned().collect();
+        if self.power(machine).is_none() {
+            Some(Outcome::MachineGone)
+        } else if !shared && !holders.is_empty() {
+            Some(Outcome::HeldElsewhere(holders))
+        } else {
+            (self.slots(machine).len() >= self.capacity).then_some(Outcome::NodeFull)
+        }
+    }
+
+    pub(crate) fn free_device(
+        &mut self,
+        machine: &MachineId,
+        reserved: &BTreeSet<Device>,
+    ) -> Device {
+        let (first, count) = match self.flavor {
+            Flavor::Luns => (0, 64),
+            // Few names, so that the rotation comes round.
+            Flavor::Names => (self.last_device + 1, 2 * self.capacity + 6),
+        };
+        let candidates = (first..first + count).map(|n| (n, Device::new((n % count).to_string())));
+        let mut free = candidates.filter(|(_, it)| {
+            !reserved.contains(it) && self.disk_at(machine, it.as_str()).is_none()
+        });
+        let (number, device) = free.next().expect("more devices than disks");
+        self.last_device = number % count;
+        device
+    }
+
+    fn put(&mut self, machine: &MachineId, disk: &DiskId, place: Option<(Device, bool)>) {
+        self.edit(machine, |machine| {
+            machine.slots.retain(|slot| slot.disk != *disk);
+            machine.slots.extend(place.map(|(device, settled)| Slot {
+                disk: disk.clone(),
+                device,
+                settled,
+            }));
+        });
+    }
+
+    fn edit(&mut self, machine: &MachineId, change: impl FnOnce(&mut Machine)) {
+        let past = self.machines.entry(machine.clone()).or_default();
+        let mut machine = past.current().clone();
+        change(&mut machine);
+        past.set(self.clock.now(), machine);
+    }
+}

@@ -1,0 +1,197 @@
+//! A provider that keeps the promises of the `Provider` trait, and no others.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use berth_state::*;
+
+use super::{Actor, Machine, Operation};
+use crate::berth::Term;
+use crate::*;
+
+const LATENCY: Duration = millis(50);
+const SLOWEST_READ: Duration = seconds(30);
+const POLL: Duration = seconds(2);
+
+/// The work on one disk of a batch.
+struct Job {
+    term: Term,
+    machine: MachineId,
+    disk: DiskId,
+    work: Work,
+}
+
+enum Work {
+    Attach(Attach, Rc<BTreeSet<Device>>),
+    Detach(Detach),
+}
+
+impl World {
+    pub(crate) fn call_provider(&mut self, request: CloudRequest) {
+        let driver = DriverName::new(CLOUD_DRIVER);
+        match request {
+            CloudRequest::Apply(batch) => self.apply(batch),
+            CloudRequest::Verify { scope, machines } => self.read(move |world| {
+                let machines = world.read_each(machines, |world, machine, at| {
+                    world.machine_at(machine, at).map(|it| it.slots.clone())
+                });
+                Event::Verified { driver, scope, machines }
+            }),
+            CloudRequest::Locate { machine, disks } => self.read(move |world| {
+                let disks = world
+                    .read_each(disks, |world, disk, at| Some(world.locate(&machine, disk, at)));
+                Event::Located { machine, disks }
+            }),
+            CloudRequest::Power { machines } => self.read(move |world| {
+                let machines = world
+                    .read_each(machines, |world, machine, at| world.machine_at(machine, at)?.power);
+                Event::PowerRead { driver, machines }
+            }),
+        }
+    }
+
+    fn read(&mut self, look: impl FnOnce(&mut Self) -> Event + 'static) {
+        let term = self.process.term;
+        self.soon(LATENCY, move |world| {
+            let event = look(world);
+            let longest = if world.strikes(Fault::SlowRead) { SLOWEST_READ } else { LATENCY };
+            let delay = world.up_to(longest);
+            world.answer(term, delay, event);
+        });
+    }
+
+    fn read_each<K, T>(
+        &mut self,
+        keys: Vec<K>,
+        look: impl Fn(&Self, &K, Time) -> Option<T>,
+    ) -> Vec<(K, Reading<T>)> {
+        let lag = self.cloud.flavor.pacing().read_lag;
+        let reading = |key| {
+            let old = !lag.is_zero() && self.strikes(Fault::OldRead);
+            let age = if old { self.up_to(lag) } else { Duration::ZERO };
+            let reading = if self.strikes(Fault::FailedRead) {
+                Reading::Unknown(Failure::new("the read failed"))
+            } else {
+                let found = look(self, &key, self.clock.ago(age)).filter(|_| !self.process.blind);
+                found.map_or(Reading::NotFound, Reading::Found)
+            };
+            (key, reading)
+        };
+        keys.into_iter().map(reading).collect()
+    }
+
+    fn machine_at(&self, machine: &MachineId, time: Time) -> Option<&Machine> {
+        Some(self.cloud.machines.get(machine)?.at(time)).filter(|it| it.power.is_some())
+    }
+
+    fn locate(&self, machine: &MachineId, disk: &DiskId, time: Time) -> Location {
+        let slot =
+            |machine| self.machine_at(machine, time)?.slots.iter().find(|it| it.disk == *disk);
+        match slot(machine) {
+            Some(slot) if slot.settled => Location::Here(slot.device.clone()),
+            Some(_) => Location::Changing,
+            None => Location::Elsewhere(
+                self.cloud.machines.keys().filter(|it| slot(it).is_some()).cloned().collect(),
+            ),
+        }
+    }
+
+    fn apply(&mut self, Batch { machine, attach, detach, reserved, .. }: Batch) {
+        let (term, reserved) = (self.process.term, Rc::new(reserved));
+        let detaches = detach.into_iter().map(|it| (it.disk.clone(), Work::Detach(it)));
+        let attaches =
+            attach.into_iter().map(|it| (it.disk.clone(), Work::Attach(it, reserved.clone())));
+        let delay = self.up_to(LATENCY);
+        for (disk, work) in detaches.chain(attaches) {
+            let job = Job { term, machine: machine.clone(), disk, work };
+            self.after(delay, move |world| world.work_on(job));
+        }
+    }
+
+    fn work_on(&mut self, job: Job) {
+        if job.term != self.process.term {
+            return;
+        }
+        if let Some(outcome) = self.obstacle() {
+            return self.report(&job, outcome);
+        }
+        if self.cloud.slot_of(&job.machine, &job.disk).is_some_and(|slot| !slot.settled) {
+            return self.after(POLL, move |world| world.work_on(job));
+        }
+        match self.prepare(&job) {
+            Ok(operation) => self.send_operation(job, operation),
+            Err(outcome) => self.report(&job, outcome),
+        }
+    }
+
+    fn obstacle(&mut self) -> Option<Outcome> {
+        if !self.process.holds_driver_lease {
+            Some(Outcome::Refused(Failure::new("the lease is not held")))
+        } else if self.process.blind {
+            Some(Outcome::MachineGone)
+        } else if self.strikes(Fault::Throttling) {
+            Some(Outcome::Throttled { retry_after: Some(seconds(20)) })
+        } else {
+            self.strikes(Fault::RefusedCall).then(|| Outcome::Refused(Failure::new("forbidden")))
+        }
+    }
+
+    /// The operation to send, or the outcome if there is none.
+    fn prepare(&mut self, Job { machine, disk, work, .. }: &Job) -> Result<Operation, Outcome> {
+        let power = self.cloud.power(machine);
+        let (direction, device, shared) = match (work, self.cloud.device_of(machine, disk).cloned())
+        {
+            (Work::Attach(..), Some(device)) => return Err(Outcome::Attached(device)),
+            (Work::Attach(attach, reserved), None) => {
+                self.cloud.refusal(machine, disk, attach.shared).map_or(Ok(()), Err)?;
+                let former = attach.former_device.clone();
+                let former = former.filter(|it| self.cloud.disk_at(machine, it.as_str()).is_none());
+                let device = former.unwrap_or_else(|| self.cloud.free_device(machine, reserved));
+                (Direction::Attach, device, attach.shared)
+            }
+            (Work::Detach(_), None) if power.is_none() && self.rng.bool() => {
+                return Err(Outcome::MachineGone);
+            }
+            (Work::Detach(_), None) => return Err(Outcome::Detached),
+            (Work::Detach(detach), Some(_))
+                if detach.only_if_stopped && power != Some(Power::Stopped) =>
+            {
+                return Err(Outcome::NotStopped);
+            }
+            (Work::Detach(_), Some(device)) => (Direction::Detach, device, false),
+        };
+        let (machine, disk) = (machine.clone(), disk.clone());
+        Ok(Operation { machine, disk, device, direction, shared, actor: Actor::Berth })
+    }
+
+    fn send_operation(&mut self, job: Job, operation: Operation) {
+        self.check_operation(&operation);
+        let unknown = || Outcome::Unknown(Failure::new("no reply"));
+        if self.strikes(Fault::LostCall) {
+            if self.rng.u8(..4) > 0 {
+                let transit = self.up_to(self.cloud.flavor.pacing().settling_time - seconds(1));
+                self.submit(operation, transit, |_, _| {});
+            }
+            return self.report(&job, unknown());
+        }
+        if self.strikes(Fault::AbandonedOperation) {
+            self.submit(operation, Duration::ZERO, |_, _| {});
+            return self.report(&job, unknown());
+        }
+        let outcome = match operation.direction {
+            Direction::Attach => Outcome::Attached(operation.device.clone()),
+            Direction::Detach => Outcome::Detached,
+        };
+        self.submit(operation, Duration::ZERO, move |world, done| {
+            world.report(&job, if done { outcome } else { Outcome::MachineGone });
+        });
+    }
+
+    fn report(&mut self, job: &Job, outcome: Outcome) {
+        let event =
+            Event::Outcome { machine: job.machine.clone(), disk: job.disk.clone(), outcome };
+        let delay = self.up_to(LATENCY);
+        self.answer(job.term, delay, event);
+    }
+}

@@ -1,0 +1,42 @@
+//! Kubernetes without Berth: the API server, kubelets, the stock programs and the workload.
+
+mod api;
+mod kubelet;
+mod nodes;
+mod stock;
+mod workload;
+
+use berth_state::*;
+
+pub use self::api::{Api, Store};
+pub(crate) use self::kubelet::Kubelet;
+pub(crate) use self::stock::Stock;
+pub(crate) use self::workload::attachment_name;
+pub use self::workload::{FOREIGN_DRIVER, claim_name, cloud_volume, csi_volume, iscsi_volume};
+use crate::World;
+
+impl World {
+    /// The models have no ticks: each looks at the world a little after something that concerns it.
+    pub(crate) fn wake_models(&mut self, event: &Event) {
+        let node = match event {
+            Event::Pod(change) => content(change).and_then(|pod| pod.node.as_ref()),
+            Event::Attachment(change) => content(change).map(|attachment| &attachment.node),
+            Event::Node(Watch::Applied(node) | Watch::Deleted(node)) => {
+                self.evict_if_out_of_service(&node.key);
+                Some(&node.key)
+            }
+            _ => None,
+        };
+        if let Some(node) = node {
+            self.wake_kubelets_of(node);
+        }
+        self.wake_stock();
+    }
+}
+
+fn content<K, T>(change: &Watch<K, T>) -> Option<&T> {
+    match change {
+        Watch::Applied(object) | Watch::Deleted(object) => object.content.as_ref().ok(),
+        _ => None,
+    }
+}

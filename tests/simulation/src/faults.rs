@@ -1,0 +1,108 @@
+//! Everything that can go wrong, and how often it does.
+
+use crate::World;
+
+macro_rules! faults {
+    ($($group:ident { $($(#[$doc:meta])* $name:ident,)* })*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Fault {
+            $($($(#[$doc])* $name,)*)*
+        }
+
+        impl Fault {
+            $(pub const $group: &[Self] = &[$(Self::$name),*];)*
+        }
+    };
+}
+
+faults! {
+    // Each strikes a share of the requests, calls or watch events.
+    IN_TRANSIT {
+        CrashAfterRequest,
+        LateWatchEvent,
+        RefusedRequest,
+        LostReply,
+        LateReply,
+        /// The connection breaks at once, and the request takes effect within its timeout.
+        LateWrite,
+        Throttling,
+        RefusedCall,
+        /// The outcome is unknown, and the call may reach the cloud within the settling time.
+        LostCall,
+        SlowOperation,
+        /// The provider stops following an operation that goes on.
+        AbandonedOperation,
+        FailedRead,
+        OldRead,
+        SlowRead,
+    }
+    // Each happens at a moment of its own.
+    INCIDENTS {
+        Crash,
+        /// The leader is frozen, and may lose its lease before it wakes.
+        LeaderPause,
+        /// A restart with credentials that find nothing.
+        WrongAccount,
+        DriverLeaseLapse,
+        /// Events are skipped, and a list takes their place.
+        BrokenWatch,
+        PowerOff,
+        Hibernation,
+        Partition,
+        StuckUnmount,
+        NodeDeleted,
+        /// Another machine takes a node's name.
+        MachineReplaced,
+        DiskPulled,
+        DiskMoved,
+        DisksSwapped,
+        AttachmentDeleted,
+        ListingEdited,
+        RecordForged,
+        ObjectGarbled,
+        ClaimUnbound,
+        OutOfServiceTaint,
+        ForceAnnotation,
+        PauseAnnotation,
+    }
+}
+
+const KINDS: usize = Fault::IN_TRANSIT.len() + Fault::INCIDENTS.len();
+
+pub(crate) struct Faults {
+    rates: [f64; KINDS],
+    counts: [u64; KINDS],
+}
+
+impl Default for Faults {
+    fn default() -> Self {
+        Self { rates: [0.0; KINDS], counts: [0; KINDS] }
+    }
+}
+
+impl Faults {
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (Fault, u64)> {
+        Fault::IN_TRANSIT.iter().chain(Fault::INCIDENTS).copied().zip(self.counts)
+    }
+}
+
+impl World {
+    /// The share, from 0 to 1, that one of [`Fault::IN_TRANSIT`] strikes from now on.
+    pub fn set_rate(&mut self, fault: Fault, rate: f64) {
+        self.faults.rates[fault as usize] = rate;
+    }
+
+    pub(crate) fn strikes(&mut self, fault: Fault) -> bool {
+        let rate = self.faults.rates[fault as usize];
+        let strikes = rate > 0.0 && self.rng.f64() < rate;
+        if strikes {
+            self.count(fault);
+        }
+        strikes
+    }
+
+    pub(crate) fn count(&mut self, fault: Fault) {
+        self.faults.counts[fault as usize] += 1;
+        self.trace.line("fault", format_args!("{fault:?}"));
+    }
+}

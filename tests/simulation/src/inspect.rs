@@ -1,0 +1,118 @@
+//! What a scenario can ask about the world. A volume goes by the name of its claim.
+
+use berth_state::*;
+
+use crate::berth::is_change;
+use crate::cloud::shown_device;
+use crate::cluster::attachment_name;
+use crate::*;
+
+impl World {
+    fn volume(&self, claim: &str) -> &Volume {
+        self.api.volumes.get(&claim_name(claim)).expect("a known claim")
+    }
+
+    pub fn node(&self, node: &str) -> &Node {
+        self.api.nodes.get(&node.into()).expect("a Node")
+    }
+
+    pub fn attachment_name(&self, node: &str, volume: &str) -> AttachmentName {
+        attachment_name(self.volume(volume), &node.into()).expect("a CSI volume")
+    }
+
+    pub fn attachment(&self, node: &str, volume: &str) -> Option<&Attachment> {
+        self.api.attachment_of(&node.into(), &self.volume(volume).name)
+    }
+
+    /// The device that the VolumeAttachment shows.
+    pub fn published(&self, node: &str, volume: &str) -> Option<&str> {
+        shown_device(self.attachment(node, volume)?)
+    }
+
+    pub fn is_listed(&self, node: &str, volume: &str) -> bool {
+        let node = self.api.nodes.get(&node.into());
+        node.is_some_and(|node| node.attached.contains_key(&self.volume(volume).name))
+    }
+
+    /// Listed, attached, and published at the device where the cloud has it.
+    pub fn is_mountable(&self, node: &str, volume: &str) -> bool {
+        self.is_usable(&node.into(), self.volume(volume))
+    }
+
+    pub fn is_mounted(&self, machine: &str, volume: &str) -> bool {
+        self.kubelets[machine].mounts.contains_key(&self.volume(volume).name)
+    }
+
+    /// Where the cloud has the disk, once it has arrived and until it starts to leave.
+    pub fn device(&self, machine: &str, disk: &str) -> Option<&str> {
+        self.cloud.device_of(&machine.into(), &disk.into()).map(Device::as_str)
+    }
+
+    /// Also while the disk is arriving or leaving.
+    pub fn holds(&self, machine: &str, disk: &str) -> bool {
+        self.cloud.slot_of(&machine.into(), &disk.into()).is_some()
+    }
+
+    pub fn summary(&self) -> Summary {
+        self.process.engine.summary(self.now())
+    }
+
+    /// Why Berth says that the volume waits on the node.
+    pub fn wait(&self, node: &str, volume: &str) -> Option<Wait> {
+        let mut waits = self.summary().waits.into_iter();
+        let about = |name: &str| name == volume || name == claim_name(volume).to_string();
+        waits.find(|it| it.node.as_str() == node && about(&it.volume)).map(|it| it.wait)
+    }
+
+    /// All that Berth has asked for since [`Self::forget_actions`].
+    pub fn actions(&self) -> &[Action] {
+        &self.journal
+    }
+
+    pub fn forget_actions(&mut self) {
+        self.journal.clear();
+    }
+
+    /// Writes to the API server, other than events, and changes to the cloud.
+    pub fn changes(&self) -> Vec<&Action> {
+        self.journal.iter().filter(|action| is_change(action)).collect()
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &CloudRequest> {
+        self.journal.iter().filter_map(|action| match action {
+            Action::Cloud(_, request) => Some(request),
+            _ => None,
+        })
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+        self.calls().filter_map(|call| match call {
+            CloudRequest::Apply(batch) => Some(batch),
+            _ => None,
+        })
+    }
+
+    pub fn attaches(&self) -> Vec<&Attach> {
+        self.batches().flat_map(|batch| &batch.attach).collect()
+    }
+
+    pub fn detaches(&self) -> Vec<&Detach> {
+        self.batches().flat_map(|batch| &batch.detach).collect()
+    }
+
+    /// The events with this reason.
+    pub fn events(&self, reason: &str) -> Vec<&Notice> {
+        let notices = self.journal.iter().filter_map(|action| match action {
+            Action::Notify(notice) => Some(notice),
+            _ => None,
+        });
+        notices.filter(|notice| notice.note.reason() == reason).collect()
+    }
+
+    pub fn measurements(&self) -> impl Iterator<Item = &Measurement> {
+        self.journal.iter().filter_map(|action| match action {
+            Action::Measure(measurement) => Some(measurement),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! One run from one seed: a small cluster, a storm of pod moves and faults, and then calm.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_state::*;
+use fastrand::Rng;
+
+use crate::chaos::OUTSIDER;
+use crate::*;
+
+const PODS: [&str; 4] = ["p0", "p1", "p2", "p3"];
+const DISKS: [&str; 4] = ["a", "b", "c", "d"];
+const NODES: [(&str, &str); 3] = [("n1", "i1"), ("n2", "i2"), ("n3", "i3")];
+
+pub struct Report {
+    pub violation: Option<Violation>,
+    pub totals: Totals,
+    /// Empty unless it was asked for.
+    pub trace: String,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Totals {
+    pub seeds: u64,
+    pub simulated: Duration,
+    pub attaches: u64,
+    pub detaches: u64,
+    pub faults: BTreeMap<Fault, u64>,
+}
+
+pub fn run_seed(seed: u64, traced: bool) -> Report {
+    let mut rng = Rng::with_seed(seed);
+    let setup = draw_setup(&mut rng);
+    let mut world = World::seeded(setup.clone(), rng, traced);
+    world.trace.line("seed", format_args!("{seed}: {setup:?}"));
+    let volumes = world.populate();
+    let violation = world.storm(&volumes).and_then(|()| world.settle()).err();
+    let totals = Totals {
+        seeds: 1,
+        simulated: world.clock.elapsed(),
+        attaches: world.checker.attaches,
+        detaches: world.checker.detaches,
+        faults: world.faults.counts().collect(),
+    };
+    Report { violation, totals, trace: world.trace.text().to_owned() }
+}
+
+fn draw_setup(rng: &mut Rng) -> Setup {
+    let mode = match rng.u8(..10) {
+        0 => Mode::Monitor,
+        1..4 => Mode::Attacher,
+        _ => Mode::Controller,
+    };
+    let policy = Policy {
+        mode,
+        sync_period: (rng.u8(..10) > 0).then_some(seconds(30)),
+        force_detach_on_timeout: rng.u8(..4) > 0,
+        force_detach_running: rng.u8(..6) == 0,
+        fence_nodes: rng.bool(),
+        recover_dangling: rng.bool(),
+        max_forced_nodes: rng.usize(1..4),
+    };
+    let flavor = if rng.bool() { Flavor::Names } else { Flavor::Luns };
+    Setup { policy, flavor, stock_attacher: rng.u8(..6) == 0 }
+}
+
+impl World {
+    /// Returns the volumes that pods may choose from.
+    fn populate(&mut self) -> Vec<PodVolume> {
+        self.cloud.capacity = self.rng.usize(2..8);
+        self.cloud.attach_takes = self.up_to(seconds(5));
+        self.cloud.detach_takes = self.up_to(seconds(5));
+        self.cloud.set_power(&OUTSIDER.into(), Some(Power::Stopped));
+        for (node, machine) in &NODES[..self.rng.usize(2..=NODES.len())] {
+            self.add_node(node, machine);
+        }
+        let disks =
+            DISKS[..self.rng.usize(1..=DISKS.len())].iter().map(|it| (*it, cloud_volume(it)));
+        let oddities = [
+            ("twin", cloud_volume("a")),
+            ("respelt", cloud_volume("A")),
+            ("shared", Volume { multi_attach: true, ..cloud_volume("shared") }),
+            ("foreign", csi_volume(FOREIGN_DRIVER, "f")),
+            ("iscsi", iscsi_volume("t")),
+        ];
+        let oddities: Vec<_> = oddities.into_iter().filter(|_| self.rng.u8(..4) == 0).collect();
+        let mut volumes = Vec::new();
+        for (name, volume) in disks.chain(oddities) {
+            self.add_volume(name, volume);
+            volumes.push(PodVolume::Claim(claim_name(name)));
+        }
+        if self.rng.u8(..6) == 0 {
+            volumes.push(PodVolume::Inline(Backing::Attachable(Arc::new(cloud_volume("inline")))));
+        }
+        volumes
+    }
+
+    /// Each seed has only some kinds of fault, so that the rare ones are not drowned by the rest.
+    fn storm(&mut self, volumes: &[PodVolume]) -> Result<(), Violation> {
+        let share = self.rng.f64() * 0.6;
+        for fault in Fault::IN_TRANSIT {
+            let highest = if *fault == Fault::CrashAfterRequest { 0.1 } else { 0.5 };
+            let rate = if self.rng.f64() < share { highest * self.rng.f64().powi(2) } else { 0.0 };
+            self.set_rate(*fault, rate);
+        }
+        let verifies = self.policy.sync_period.is_some();
+        let incidents = Fault::INCIDENTS.iter().copied().filter(|incident| {
+            let by_hand =
+                matches!(incident, Fault::DiskPulled | Fault::DiskMoved | Fault::DisksSwapped);
+            self.rng.f64() < share && (verifies || !by_hand)
+        });
+        let incidents: Vec<_> = incidents.collect();
+        if self.policy.mode != Mode::Monitor && self.stock.attacher_has_lease {
+            self.soon(minutes(2), Self::retire_stock_attacher);
+        }
+
+        let length = minutes(self.rng.u64(2..12));
+        let end = self.now() + length;
+        while self.now() < end {
+            match self.rng.choice(&incidents).filter(|_| self.rng.bool()) {
+                Some(incident) => self.cause(*incident, end.since(self.now())),
+                None => self.churn(volumes),
+            }
+            let longest = [millis(100), seconds(5), seconds(20), length / 4][self.rng.usize(..4)];
+            let pause = self.up_to(longest);
+            self.try_run(pause)?;
+        }
+        Fault::IN_TRANSIT.iter().for_each(|fault| self.set_rate(*fault, 0.0));
+        self.trace.line("seed", format_args!("the faults stop"));
+        // What is still on its way arrives.
+        self.try_run(minutes(2))
+    }
+
+    fn churn(&mut self, volumes: &[PodVolume]) {
+        let name = PODS[self.rng.usize(..PODS.len())];
+        let Some(node) = self.pick(|world| world.api.nodes.names().cloned().collect()) else {
+            return;
+        };
+        match (self.api.pods.get(&claim_name(name)).cloned(), self.rng.u8(..6)) {
+            (Some(_), 0) => self.delete_pod(name),
+            (Some(_), 1) => self.api.pods.edit(&claim_name(name), |pod| pod.terminated = true),
+            (Some(pod), 2) => {
+                // It returns at about the time at which its volumes are let go.
+                self.delete_pod(name);
+                self.soon(seconds(15), move |world| world.api.pods.create(claim_name(name), pod));
+            }
+            (Some(pod), 3 | 4) => self.start_pod_with(name, node.as_str(), pod.volumes),
+            _ => {
+                let count = self.rng.usize(1..=2);
+                let chosen = self.rng.choose_multiple(volumes.iter().cloned(), count);
+                self.start_pod_with(name, node.as_str(), chosen);
+            }
+        }
+    }
+}
+
+impl Totals {
+    pub fn add(&mut self, other: &Self) {
+        self.seeds += other.seeds;
+        self.simulated += other.simulated;
+        self.attaches += other.attaches;
+        self.detaches += other.detaches;
+        for (fault, count) in &other.faults {
+            *self.faults.entry(*fault).or_default() += count;
+        }
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:>10} seeds", self.seeds)?;
+        writeln!(f, "{:>10.1} simulated hours", self.simulated.as_secs_f64() / 3600.0)?;
+        writeln!(f, "{:>10} attaches", self.attaches)?;
+        writeln!(f, "{:>10} detaches", self.detaches)?;
+        write!(f, "{:>10} faults", self.faults.values().sum::<u64>())?;
+        self.faults.iter().try_for_each(|(fault, count)| write!(f, "\n{count:>14} {fault:?}"))
+    }
+}
