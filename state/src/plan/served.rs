@@ -207,6 +207,11 @@ impl Served<'_> {
     }
 
     fn publish(&self, device: &Device) -> Next {
+        // Rule 5: a disk that was adopted, not attached, has no finalizer or record yet.
+        let binding = self.binding()?;
+        if !self.is_stored(binding) {
+            return Ok(Step::Bind(binding.clone()));
+        }
         if !self.view.may_publish(device) {
             return Err(Wait::DeviceContested(device.clone()));
         }
