@@ -227,6 +227,9 @@ pub struct Record {
     /// Pods whose mount broke when the disk vanished or moved.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub restart_pods: BTreeSet<Uid>,
+    /// Unix time until which an earlier attach, whose end nobody saw, may still take effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settles_at: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -38,6 +38,8 @@ pub(crate) struct Pair {
     /// Rule 5: until then, an operation whose end nobody saw may still take effect.
     pub attach_may_land_until: Time,
     pub detach_may_land_until: Time,
+    /// For the record: the disk arrived while an earlier attach could still land.
+    pub settles_at: Option<u64>,
     /// Rule 7: when the last operation ended.
     pub changed_at: Time,
 
@@ -186,6 +188,7 @@ impl Pair {
             setback: None,
             attach_may_land_until: Time::EPOCH,
             detach_may_land_until: Time::EPOCH,
+            settles_at: None,
             changed_at: Time::EPOCH,
             suspect: false,
             locate_after: Time::EPOCH,

@@ -204,6 +204,7 @@ impl Engine {
 
     /// The cloud shows the disk at this device, so whoever else claims that device is in doubt.
     pub(super) fn found_at(&mut self, key: &PairKey, device: Device) {
+        let now = self.world.now;
         let Some(view) = View::new(&self.world, key) else { return };
         let rivals = view.neighbours().filter(|other| {
             let claims = other.shown().as_ref() == Some(&device)
@@ -219,7 +220,11 @@ impl Engine {
             self.agenda.mark_pair(&rival);
         }
         if let Some(pair) = self.world.actual.pair_mut(key) {
+            let was_present = pair.presence.device().is_some();
             pair.presence = Presence::Present(device);
+            if now < pair.attach_may_land_until && !was_present {
+                pair.settles_at = Some(pair.attach_may_land_until.unix_seconds() + 1);
+            }
             (pair.repair_due, pair.device_taken) = (false, false);
             pair.setback.take_if(|setback| setback.direction == Direction::Attach);
         }

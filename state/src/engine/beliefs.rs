@@ -84,6 +84,10 @@ impl Engine {
         };
         pair.progress.work = pair.progress.work.or(work);
         if let Some(record) = record {
+            pair.settles_at = record.settles_at;
+            let settles_at = Time::from_unix_seconds(record.settles_at.unwrap_or_default());
+            pair.attach_may_land_until =
+                pair.attach_may_land_until.max(settles_at.min(landing_until));
             let repairs = record.repairs.iter().rev().take(MAX_REPAIRS).rev();
             let times = repairs.map(|seconds| Time::from_unix_seconds(*seconds).min(now));
             self.repairs.entry(pair.disk.clone()).or_insert_with(|| times.collect());

@@ -195,6 +195,7 @@ impl<'a> View<'a> {
             repairs: self.pair.repairs.clone(),
             repair_held: self.pair.repair_due,
             restart_pods: self.pair.restart_pods.clone(),
+            settles_at: self.pair.settles_at,
         })
     }
 }
