@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::index::Index;
 use crate::mirror::Mirror;
-use crate::pair::{Binding, Pair, Told};
+use crate::pair::{Binding, Pair, Told, Witness};
 use crate::time::Retry;
 use crate::*;
 
@@ -36,7 +36,7 @@ pub(crate) struct NodeRecord {
     pub ready_since: Option<Time>,
     pub unready_since: Option<Time>,
     /// The last `volumesInUse` of a deleted Node, if its deletion was seen.
-    pub last_in_use: Option<(Uid, BTreeSet<VolumeName>)>,
+    pub last_in_use: Option<(Witness, BTreeSet<VolumeName>)>,
 
     pub request: Option<NodePending>,
     pub retry: Retry,

@@ -230,6 +230,9 @@ pub struct Record {
     /// Unix time until which an earlier attach, whose end nobody saw, may still take effect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settles_at: Option<u64>,
+    /// The node's boot when the disk was attached. A later one may be another machine's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<BootId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -54,7 +54,9 @@ pub(crate) struct Pair {
     pub restart_pods: BTreeSet<Uid>,
 
     /// The Node whose `volumesInUse` speaks for this attachment.
-    pub witness: Option<Uid>,
+    pub witness: Option<Witness>,
+    /// The node's boot when the disk was attached, or first seen.
+    pub boot: Option<BootId>,
     /// When the VolumeAttachment was first seen with a deletion timestamp.
     pub deleting_since: Option<Time>,
     pub unwanted_since: Option<Time>,
@@ -63,6 +65,19 @@ pub(crate) struct Pair {
     pub unmounted: bool,
 
     pub progress: Progress,
+}
+
+/// One run of kubelet under one Node. Any other may be on another machine, or have yet to report.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Witness {
+    pub node: Uid,
+    pub boot: Option<BootId>,
+}
+
+impl Witness {
+    pub(crate) fn of(uid: &Uid, node: &Node) -> Self {
+        Self { node: uid.clone(), boot: node.boot_id.clone() }
+    }
 }
 
 /// What a pair needs of its node's `volumesAttached`.
@@ -198,6 +213,7 @@ impl Pair {
             repairs: Vec::new(),
             restart_pods: BTreeSet::new(),
             witness: None,
+            boot: None,
             deleting_since: None,
             unwanted_since: None,
             timeout: Timeout::NotDue,

@@ -48,12 +48,15 @@ impl Engine {
             view.serving_cloud().map_or(Time::EPOCH, |cloud| now + cloud.pacing().settling_time);
         let older_node =
             view.node.filter(|node| view.attachment.is_none_or(|it| node.created <= it.created));
-        let witness = older_node.and_then(|_| actual.nodes.uid(&key.node)).cloned();
         let record = valid_record(&view).cloned();
+        let current_boot = || view.node.and_then(|node| node.boot_id.clone());
+        let boot = record.as_ref().map_or_else(current_boot, |record| record.boot.clone());
+        let witness = older_node.and(view.speaker()).filter(|it| boot.is_none() || it.boot == boot);
 
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
         pair.witness = pair.witness.take().or(witness);
         pair.attachment_uid = uid;
+        pair.boot = boot;
         let Some(attachment) = attachment else {
             if listed && !pair.may_hold() {
                 (pair.presence, pair.grandfathered, pair.changed_at) =
@@ -161,30 +164,30 @@ impl Engine {
         self.world.actual.bind(key, Some(binding));
     }
 
-    /// Rule 1: a Node made again is no evidence that the old machine unmounted. It speaks for a
-    /// disk that is not there yet, or once it has been Ready on the same machine for a while.
+    /// Rule 1: a Node made again, or booted again, is no evidence that the old machine unmounted.
+    /// It speaks for a disk that is not there yet, or once it has been Ready on the same machine
+    /// for a while.
     fn refresh_witness(&mut self, key: &PairKey) {
         let Some(view) = View::new(&self.world, key) else { return };
-        let Some(uid) = self
-            .world
-            .actual
-            .nodes
-            .uid(&key.node)
-            .filter(|uid| view.pair.witness.as_ref() != Some(uid))
+        let Some(speaker) = view.speaker().filter(|it| view.pair.witness.as_ref() != Some(it))
         else {
             return;
         };
-        let same_machine = view.target().is_ok() && view.former_machine().is_none();
+        let named = view.target().is_ok() && self.world.actual.csi_nodes.fault(&key.node).is_none();
+        // Without a provider there is no machine to tell apart from the node's name.
+        let same_machine = view.cloud().is_none() || (named && view.former_machine().is_none());
         let proven_at = view
             .record
             .and_then(|record| record.ready_since)
             .filter(|_| same_machine)
             .map(|since| since + NEW_NODE_PROBATION);
-        if !view.pair.may_hold() || proven_at.is_some_and(|at| view.now() >= at) {
-            let uid = uid.clone();
-            if let Some(pair) = self.world.actual.pair_mut(key) {
-                pair.witness = Some(uid);
-            }
+        let (held, now) = (view.pair.may_hold(), view.now());
+        let Some(pair) = self.world.actual.pair_mut(key) else { return };
+        if !held {
+            pair.boot.clone_from(&speaker.boot);
+        }
+        if !held || proven_at.is_some_and(|at| now >= at) {
+            pair.witness = Some(speaker);
         } else if let Some(at) = proven_at {
             self.wake_pair_at(key, at);
         }

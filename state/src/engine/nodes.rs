@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Engine, Item};
 use crate::actual::NodePending;
 use crate::mirror::Delta;
-use crate::pair::{Binding, Listing, Presence};
+use crate::pair::{Binding, Listing, Presence, Witness};
 use crate::time::{Backoff, Retry};
 use crate::*;
 
@@ -44,15 +44,17 @@ impl Engine {
             (Some(_), None) => false,
         };
         let is_same = same.is_some();
+        let rebooted = same.zip(node).is_some_and(|(old, new)| old.boot_id != new.boot_id);
 
         let record = actual.record_mut(name);
         if !is_same {
-            record.last_in_use = delta.last_words.map(|(uid, node)| (uid, node.in_use));
+            record.last_in_use =
+                delta.last_words.map(|(uid, node)| (Witness::of(&uid, &node), node.in_use));
             (record.ready_since, record.unready_since) = (None, None);
             self.doubt_pairs_on(name);
         }
         let record = self.world.actual.record_mut(name);
-        record.ready_since = ready.then(|| record.ready_since.unwrap_or(now));
+        record.ready_since = ready.then(|| record.ready_since.filter(|_| !rebooted).unwrap_or(now));
         record.unready_since = (!ready).then(|| record.unready_since.unwrap_or(now));
 
         self.find_machines(name);

@@ -82,18 +82,13 @@ impl View<'_> {
     }
 
     pub(crate) fn may_be_mounted(&self) -> bool {
-        let statement =
-            match (self.node, self.record.and_then(|record| record.last_in_use.as_ref())) {
-                (Some(node), _) => {
-                    self.world.actual.nodes.uid(&self.key.node).map(|uid| (uid, &node.in_use))
-                }
-                (None, last) => last.map(|(uid, in_use)| (uid, in_use)),
-            };
+        let statement = match self.node {
+            Some(node) => self.speaker().map(|speaker| (speaker, &node.in_use)),
+            None => (self.record.and_then(|record| record.last_in_use.as_ref()))
+                .map(|(speaker, in_use)| (speaker.clone(), in_use)),
+        };
         statement.is_none_or(|(speaker, in_use)| {
-            // Without a provider there is no machine to tell apart from the node's name.
-            let speaks_for_it =
-                self.cloud().is_none() || self.pair.witness.as_ref() == Some(speaker);
-            !speaks_for_it || in_use.contains(&self.key.volume)
+            self.pair.witness != Some(speaker) || in_use.contains(&self.key.volume)
         })
     }
 

@@ -2,7 +2,7 @@
 
 use crate::actual::NodeRecord;
 use crate::desired::Want;
-use crate::pair::{Binding, Listing, Pair};
+use crate::pair::{Binding, Listing, Pair, Witness};
 use crate::world::World;
 use crate::*;
 
@@ -101,6 +101,11 @@ impl<'a> View<'a> {
         self.node.is_none_or(|node| node.in_use.contains(&self.key.volume))
     }
 
+    /// Who writes the Node's `volumesInUse` now.
+    pub(crate) fn speaker(&self) -> Option<Witness> {
+        Some(Witness::of(self.world.actual.nodes.uid(&self.key.node)?, self.node?))
+    }
+
     pub(crate) fn is_paused(&self) -> bool {
         self.node.is_some_and(|node| node.paused) || self.pvs().any(|pv| pv.paused)
     }
@@ -196,6 +201,7 @@ impl<'a> View<'a> {
             repair_held: self.pair.repair_due,
             restart_pods: self.pair.restart_pods.clone(),
             settles_at: self.pair.settles_at,
+            boot: self.pair.boot.clone(),
         })
     }
 }
