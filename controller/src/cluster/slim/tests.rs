@@ -127,7 +127,7 @@ proptest! {
     #[test]
     fn a_record_reads_back_as_written(handle: String, machine: String, repairs: Vec<u64>, repair_held: bool) {
         let (handle, machine) = (VolumeHandle::new(handle), MachineId::new(machine));
-        let record = Record { handle, machine, node_id: "n".into(), repairs, repair_held, restart_pods: Default::default() };
+        let record = Record { handle, machine, node_id: "n".into(), repairs, repair_held, restart_pods: Default::default(), settles_at: None, boot: None };
         prop_assert_eq!(record_in(&serde_json::to_string(&record).unwrap()), Some(record));
     }
 
