@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Engine;
 use crate::index::Index;
-use crate::pair::{Presence, Setback};
+use crate::pair::{Pair, Presence, Setback};
 use crate::plan::{Clearance, View};
 use crate::time::{Backoff, Retry};
 use crate::*;
@@ -94,6 +94,15 @@ impl Engine {
         if let Some(pair) = self.world.actual.pair_mut(key) {
             pair.operation = Some(Direction::Detach);
         }
+        self.update_twins(key, |twin| twin.presence = Presence::Absent);
+    }
+
+    fn update_twins(&mut self, key: &PairKey, update: impl Fn(&mut Pair)) {
+        let Some(view) = View::new(&self.world, key) else { return };
+        for twin in view.twins().map(|twin| twin.key.clone()).collect::<Vec<_>>() {
+            self.world.actual.pair_mut(&twin).into_iter().for_each(&update);
+            self.agenda.mark_pair(&twin);
+        }
     }
 
     pub(super) fn send_batches(&mut self) {
@@ -112,6 +121,8 @@ impl Engine {
             self.agenda.mark_pair(&waiting);
         }
         self.apply_outcome(&key, machine, outcome, started);
+        let now = self.world.now;
+        self.update_twins(&key, |twin| twin.changed_at = now);
         self.mark_around(&key);
     }
 
@@ -239,7 +250,7 @@ impl Engine {
         pair.setback.take_if(|setback| setback.direction == Direction::Detach);
         let disk = pair.disk.clone();
         let waits_for = |wanted: fn(&Wait) -> bool| {
-            move |(other, pair): &(&PairKey, &crate::pair::Pair)| {
+            move |(other, pair): &(&PairKey, &Pair)| {
                 was_there
                     && *other != key
                     && pair.setback.as_ref().is_some_and(|setback| wanted(&setback.cause))

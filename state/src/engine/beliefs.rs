@@ -15,7 +15,9 @@ impl Engine {
         }
         let wanted = self.world.desired.wants(key).first().map(|want| want.volume.clone());
         let volume = wanted.unwrap_or_else(|| Arc::new(Volume::named(key.volume.clone())));
-        let pair = Pair::new(volume.clone(), self.world.disk_of(&volume), &key.node);
+        let mut pair = Pair::new(volume.clone(), self.world.disk_of(&volume), &key.node);
+        // Rule 7: an earlier pair of this disk may have ended just now.
+        pair.changed_at = self.world.now;
         self.world.actual.insert_pair(key, pair);
         self.inherit(key);
         self.agenda.mark_pair(key);

@@ -322,12 +322,7 @@ impl Served<'_> {
         if !self.is_stored(binding) {
             return Ok(Step::Bind(binding.clone()));
         }
-        let twin = |other: View<'_>| {
-            other.attachment.is_some()
-                && other.pair.may_hold()
-                && other.pair.machine() == Some(&binding.machine)
-        };
-        if view.siblings().any(twin) {
+        if view.twins().any(|other| other.attachment.is_some() && other.pair.may_hold()) {
             return Ok(Step::Disown);
         }
         let newly_forced = matches!(clearance, Clearance::Forced(force) if view.pair.progress.forced != Some(force));

@@ -155,6 +155,13 @@ impl<'a> View<'a> {
         self.others(self.world.actual.pairs_of_disk(&self.pair.disk))
     }
 
+    /// The other pairs of this disk on this machine: another spelling of its handle, or the
+    /// recovery of a disk that dangles.
+    pub(crate) fn twins(&self) -> impl Iterator<Item = View<'a>> + use<'a> {
+        let machine = self.pair.machine();
+        self.siblings().filter(move |other| other.pair.machine() == machine)
+    }
+
     /// The other pairs of this node.
     pub(crate) fn neighbours(&self) -> impl Iterator<Item = View<'a>> + use<'a> {
         self.others(self.world.actual.pairs_on_node(&self.key.node))
