@@ -53,6 +53,8 @@ impl Default for Policy {
 
 /// The stock controller's wait for an unmount on a node that is not Ready.
 pub const UNMOUNT_TIMEOUT: Duration = Duration::from_secs(6 * 60);
+/// How long after it was sent a request to the API server may still take effect.
+pub const WRITE_LIFETIME: Duration = Duration::from_secs(10);
 pub const FORCED_NODES_WINDOW: Duration = Duration::from_secs(10 * 60);
 /// A volume that is lost more often than this is being removed on purpose.
 pub const MAX_REPAIRS: usize = 3;

@@ -208,6 +208,7 @@ impl Engine {
         pair.grandfathered &= !decided;
         if replaced {
             pair.attachment_uid = uid;
+            pair.delete_may_land_until = Time::EPOCH;
             (pair.deleting_since, pair.unmounted, pair.device_taken) = (None, false, false);
         }
         if deleting {

@@ -57,6 +57,10 @@ impl Engine {
 
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
         pair.witness = pair.witness.take().or(witness);
+        let withdrawn = !listed && attachment.as_ref().is_some_and(|it| it.status.attached);
+        if withdrawn && pair.attachment_uid != uid {
+            pair.delete_may_land_until = now + WRITE_LIFETIME;
+        }
         pair.attachment_uid = uid;
         pair.boot = boot;
         let Some(attachment) = attachment else {

@@ -53,8 +53,13 @@ impl Engine {
         let since = pair.progress.work.map_or(view.now(), |(_, since)| since);
         let since = pair.progress.abandoned_since.unwrap_or(since);
         let retry = pair.setback.as_ref().map_or(Time::EPOCH, |setback| setback.retry.at);
-        let deadlines =
-            [pair.request_retry.at, retry, pair.attach_may_land_until, pair.detach_may_land_until];
+        let deadlines = [
+            pair.request_retry.at,
+            retry,
+            pair.delete_may_land_until,
+            pair.attach_may_land_until,
+            pair.detach_may_land_until,
+        ];
         let driver = pair.volume.driver().cloned();
         let awaits_node = matches!(step, Step::Wait(Wait::NodeStatus | Wait::ApiFailure(_)));
         let needs_read = awaits_node
@@ -127,7 +132,12 @@ impl Engine {
                 }
             }
             Step::Bind(binding) => self.expect_binding(key, binding),
-            Step::Delete(clearance) => self.note_clearance(key, clearance),
+            Step::Delete(clearance) => {
+                if let Some(pair) = self.world.actual.pair_mut(key) {
+                    pair.delete_may_land_until = self.world.now + WRITE_LIFETIME;
+                }
+                self.note_clearance(key, clearance);
+            }
             _ => {}
         }
     }
