@@ -68,8 +68,7 @@ impl<K: Hash + Ord + Clone, T: Clone + PartialEq> Mirror<K, T> {
 
     /// Unsynced until a list that starts from now on has ended. Says whether one must be asked for.
     pub(crate) fn distrust(&mut self) -> bool {
-        self.trust = Trust::AwaitingList;
-        self.list > 0
+        std::mem::replace(&mut self.trust, Trust::AwaitingList) != Trust::AwaitingList
     }
 
     fn live(&self, key: &K) -> Option<&Entry<T>> {

@@ -55,7 +55,10 @@ impl Engine {
     pub(super) fn on_driver_lease(&mut self, driver: DriverName, held: bool) {
         let leased = &mut self.world.leased;
         let changed = if held { leased.insert(driver.clone()) } else { leased.remove(&driver) };
-        if changed && self.standing.is_leading() {
+        // The stock attacher may have written more than the watch has shown.
+        if changed && held && self.world.actual.attachments.distrust() {
+            self.actions.push(Action::Relist);
+        } else if changed && self.standing.is_leading() {
             self.take_over(Some(&driver));
         }
     }
