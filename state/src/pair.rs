@@ -27,6 +27,8 @@ pub(crate) struct Pair {
     pub stale: bool,
     /// A create was sent, and may have made a VolumeAttachment that is not yet seen.
     pub creating: bool,
+    /// Until then, a deletion whose end nobody saw may still take effect.
+    pub delete_may_land_until: Time,
 
     /// The machine that the disk is, or will be, attached to (rule 1).
     pub binding: Option<Binding>,
@@ -38,6 +40,8 @@ pub(crate) struct Pair {
     /// Rule 5: until then, an operation whose end nobody saw may still take effect.
     pub attach_may_land_until: Time,
     pub detach_may_land_until: Time,
+    /// For the record: the disk arrived while an earlier attach could still land.
+    pub settles_at: Option<u64>,
     /// Rule 7: when the last operation ended.
     pub changed_at: Time,
 
@@ -52,7 +56,9 @@ pub(crate) struct Pair {
     pub restart_pods: BTreeSet<Uid>,
 
     /// The Node whose `volumesInUse` speaks for this attachment.
-    pub witness: Option<Uid>,
+    pub witness: Option<Witness>,
+    /// The node's boot when the disk was attached, or first seen.
+    pub boot: Option<BootId>,
     /// When the VolumeAttachment was first seen with a deletion timestamp.
     pub deleting_since: Option<Time>,
     pub unwanted_since: Option<Time>,
@@ -61,6 +67,19 @@ pub(crate) struct Pair {
     pub unmounted: bool,
 
     pub progress: Progress,
+}
+
+/// One run of kubelet under one Node. Any other may be on another machine, or have yet to report.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Witness {
+    pub node: Uid,
+    pub boot: Option<BootId>,
+}
+
+impl Witness {
+    pub(crate) fn of(uid: &Uid, node: &Node) -> Self {
+        Self { node: uid.clone(), boot: node.boot_id.clone() }
+    }
 }
 
 /// What a pair needs of its node's `volumesAttached`.
@@ -179,6 +198,7 @@ impl Pair {
             request_failure: None,
             stale: false,
             creating: false,
+            delete_may_land_until: Time::EPOCH,
             binding: None,
             next_binding: None,
             presence: Presence::Absent,
@@ -186,6 +206,7 @@ impl Pair {
             setback: None,
             attach_may_land_until: Time::EPOCH,
             detach_may_land_until: Time::EPOCH,
+            settles_at: None,
             changed_at: Time::EPOCH,
             suspect: false,
             locate_after: Time::EPOCH,
@@ -195,6 +216,7 @@ impl Pair {
             repairs: Vec::new(),
             restart_pods: BTreeSet::new(),
             witness: None,
+            boot: None,
             deleting_since: None,
             unwanted_since: None,
             timeout: Timeout::NotDue,

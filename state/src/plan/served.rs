@@ -207,6 +207,11 @@ impl Served<'_> {
     }
 
     fn publish(&self, device: &Device) -> Next {
+        // Rule 5: a disk that was adopted, not attached, has no finalizer or record yet.
+        let binding = self.binding()?;
+        if !self.is_stored(binding) {
+            return Ok(Step::Bind(binding.clone()));
+        }
         if !self.view.may_publish(device) {
             return Err(Wait::DeviceContested(device.clone()));
         }
@@ -317,12 +322,7 @@ impl Served<'_> {
         if !self.is_stored(binding) {
             return Ok(Step::Bind(binding.clone()));
         }
-        let twin = |other: View<'_>| {
-            other.attachment.is_some()
-                && other.pair.may_hold()
-                && other.pair.machine() == Some(&binding.machine)
-        };
-        if view.siblings().any(twin) {
+        if view.twins().any(|other| other.attachment.is_some() && other.pair.may_hold()) {
             return Ok(Step::Disown);
         }
         let newly_forced = matches!(clearance, Clearance::Forced(force) if view.pair.progress.forced != Some(force));
