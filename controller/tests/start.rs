@@ -58,3 +58,22 @@ fn a_bad_kubeconfig_is_named() {
     std::fs::write(path, "clusters: 7").unwrap();
     assert_refused(&berth(&["--kubeconfig", path], &[]), "not a valid kubeconfig");
 }
+
+#[test]
+fn a_failing_credential_plugin_or_proxy_gives_away_no_secret() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let plugin = "exec: {apiVersion: client.authentication.k8s.io/v1, command: /bin/sh, args: [-c, 'echo hunter2; exit 3']}";
+    for (cluster, user, words) in [
+        ("", plugin, "credential plugin failed"),
+        ("proxy-url: 'socks5://me:hunter2@127.0.0.1:1'", "", "HTTP proxy"),
+    ] {
+        let config = format!(
+            "current-context: c\ncontexts: [{{name: c, context: {{cluster: k, user: u}}}}]\n\
+             clusters: [{{name: k, cluster: {{server: 'https://127.0.0.1:1', {cluster}}}}}]\nusers: [{{name: u, user: {{{user}}}}}]"
+        );
+        std::fs::write(&file, config).unwrap();
+        let output = berth(&["--kubeconfig", file.path().to_str().unwrap()], &[]);
+        assert_refused(&output, words);
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("hunter2"));
+    }
+}

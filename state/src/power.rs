@@ -48,6 +48,7 @@ impl PowerBook {
         let mut missing_since = None;
         let power = match reading {
             Reading::Found(power) => Ok(power),
+            Reading::Unknown(_) if self.fresh(machine, now) == Some(Power::Stopped) => return,
             Reading::Unknown(failure) => Err(failure),
             Reading::NotFound => {
                 let since =

@@ -47,6 +47,8 @@ impl Backoff {
     /// Short, so that work resumes soon after the API server returns.
     pub(crate) const API: Self = Self::new(100, 5_000);
     pub(crate) const CLOUD: Self = Self::new(500, 30_000);
+    /// Where a machine allows few updates, a bad disk must not use up those of the others.
+    pub(crate) const MACHINE_UPDATE: Self = Self::new(500, 120_000);
     /// A detach from the node ends this wait early.
     pub(crate) const NODE_FULL: Self = Self::new(15_000, 120_000);
 

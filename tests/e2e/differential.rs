@@ -48,7 +48,7 @@ fn kinds(ec2: &dyn Cloud) -> Vec<Kind> {
             ("cinder", json!({"cinder": {"volumeID": tag, "readOnly": true}})),
             (
                 "vsphere",
-                json!({"vsphereVolume": {"volumePath": format!("[store] {tag}.vmdk"), "storagePolicyName": "gold"}}),
+                json!({"vsphereVolume": {"volumePath": format!("[store] {tag}.vmdk"), "fsType": "xfs"}}),
             ),
             ("portworx", json!({"portworxVolume": {"volumeID": tag}})),
             (

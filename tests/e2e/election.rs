@@ -1,5 +1,7 @@
 //! One actor at a time.
 
+use std::time::Instant;
+
 use berth_tests::paths::*;
 use berth_tests::{Berth, Scene, StockAttacher, eventually};
 use rustix::process::Signal;
@@ -25,23 +27,21 @@ async fn the_standby_takes_both_leases_after(signal: Signal, flags: &[&str]) {
     let _rival = StockAttacher::for_cloud(&scene.api, &[first.clone(), second.clone()]);
     let before = scene.api.try_get(LEASES, "").await.unwrap();
 
+    let signalled = Instant::now();
     leader.signal(signal);
     assert_eq!(leader.exited().await.success(), signal == Signal::TERM);
+    standby.logs("leading, with every cache synced").await;
+    println!("the standby led {:.1?} after {signal:?}", signalled.elapsed());
     scene.move_pod("db", &second, &volume).await;
     scene.mounted(&second, &volume).await;
     scene.released(&first, &volume).await;
     assert_eq!(standby.metric("berth_leader", "").await, 1.0);
-    if signal == Signal::TERM {
-        assert_eq!(scene.lease_holder(EBS_LEASE).await, scene.lease_holder("berth").await);
-        let history = scene.api.changes_since(LEASES, &before).await;
-        let mut driver_lease =
-            history.iter().filter(|lease| lease["metadata"]["name"] == EBS_LEASE);
-        assert!(driver_lease.all(|lease| {
-            lease["spec"]["holderIdentity"]
-                .as_str()
-                .is_some_and(|holder| holder.starts_with("berth_"))
-        }));
-    }
+    assert_eq!(scene.lease_holder(EBS_LEASE).await, scene.lease_holder("berth").await);
+    let history = scene.api.changes_since(LEASES, &before).await;
+    let mut driver_lease = history.iter().filter(|lease| lease["metadata"]["name"] == EBS_LEASE);
+    assert!(driver_lease.all(|lease| {
+        lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| holder.starts_with("berth_"))
+    }));
 }
 
 #[tokio::test]
@@ -62,7 +62,14 @@ async fn a_leader_paused_past_its_lease_does_nothing_when_it_wakes() {
     let (first, second, volume) = scene.base().await;
     scene.event("db", "SuccessfulAttachVolume", "").await;
 
+    // It will wake to find this attach finished, and would then publish it.
+    scene.cloud().hold_operations(true);
+    let late = scene.volume("late").await;
+    scene.add_pod("late", &first.name, "late").await;
+    eventually("the cloud is attaching", async || scene.cloud().operations_pending() == 1).await;
     paused.signal(Signal::STOP);
+    scene.cloud().hold_operations(false);
+    scene.mounted(&first, &late).await;
     scene.move_pod("db", &second, &volume).await;
     scene.mounted(&second, &volume).await;
     scene.released(&first, &volume).await;
@@ -89,8 +96,10 @@ async fn a_leader_that_lost_the_api_server_leads_again_when_it_returns() {
     scene.plane.kill_api_server();
     berth.logs("lost the lease").await;
     scene.plane.start_api_server().await;
+    let returned = Instant::now();
     scene.move_pod("db", &second, &volume).await;
     scene.mounted(&second, &volume).await;
+    println!("a move ended {:.1?} after the API server's return", returned.elapsed());
     scene.released(&first, &volume).await;
 }
 
@@ -137,8 +146,11 @@ async fn berth_stands_down_for_the_stock_controller_and_not_for_one_edit() {
         round += 1;
         let name = format!("iscsi-{round}");
         scene.add_pod_with(&name, &second.name, json!({"iscsi": {"targetPortal": "192.0.2.1", "iqn": "iqn.2026-01.example:a", "lun": round}})).await;
-        berth.verifies(1).await;
-        berth.metric("berth_standing_down", "").await == 1.0
+        eventually("the stock controller lists it", async || scene.listed(&second.name).await.len() == round).await;
+let sweeps = berth.sweeps().await;
+let is_down = async || berth.metric("berth_standing_down", "").await == 1.0;
+eventually("some time has passed", async || berth.sweeps().await > sweeps || is_down().await).await;
+is_down().await
     })
     .await;
     berth.logs("is the stock attach/detach controller").await;

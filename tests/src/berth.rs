@@ -82,10 +82,12 @@ impl Berth {
 
     /// Lets Berth finish this many more verifications: a clock for tests of what must not happen.
     pub async fn verifies(&self, times: u32) {
-        let (name, labels) =
-            ("storage_operation_duration_seconds_count", "verify_volumes_are_attached");
-        let target = self.metric(name, labels).await + f64::from(times);
-        eventually("berth has verified", async || self.metric(name, labels).await >= target).await;
+        let target = self.sweeps().await + f64::from(times);
+        eventually("berth has verified", async || self.sweeps().await >= target).await;
+    }
+
+    pub async fn sweeps(&self) -> f64 {
+        self.metric("storage_operation_duration_seconds_count", "verify_volumes_are_attached").await
     }
 
     pub async fn logs(&self, words: &str) {

@@ -67,7 +67,7 @@ impl Drop for Process {
         let _ = self.child.wait();
         if std::thread::panicking() {
             let log = self.log();
-            let shown = if self.log.to_string_lossy().contains("/berth-") { 60 } else { 3 };
+            let shown = if self.log.to_string_lossy().contains("/berth-") { 40 } else { 3 };
             let lines: Vec<_> = log.lines().collect();
             eprintln!(
                 "--- {}\n{}",

@@ -18,13 +18,17 @@ use aws_smithy_types::body::SdkBody;
 use berth_provider::{Access, Admission, Bucket, Budget, CallResult, Host, Quota, Urgency};
 use berth_state::{Device, DiskId, MachineId, Reading};
 use futures::future::join_all;
+use tokio::time::{Instant, timeout};
 
 use crate::error::{Error, Kind};
-use crate::model::{Instance, Volume};
+use crate::model::{Instance, Volume, age_of};
 
 const DESCRIBE: Quota = Quota { access: Access::Read, capacity: 100, refill_per_second: 20.0 };
 const MUTATE: Quota = Quota { access: Access::Write, capacity: 50, refill_per_second: 5.0 };
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// An attach can do without the number of cards, so it does not wait long for it.
+const CARDS_TIMEOUT: Duration = Duration::from_secs(3);
+const CARDS_RETRY: Duration = Duration::from_secs(60);
 const MAX_FILTER_VALUES: usize = 200;
 const MAX_PAGES: usize = 500;
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -41,7 +45,15 @@ pub(crate) struct Api {
     attach: Bucket,
     pub detach: Bucket,
     zones: Mutex<HashMap<MachineId, String>>,
-    cards: tokio::sync::Mutex<HashMap<InstanceType, i32>>,
+    cards: Mutex<HashMap<InstanceType, Arc<tokio::sync::Mutex<Cards>>>>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Cards {
+    #[default]
+    NotAsked,
+    Known(i32),
+    FailedAt(Instant),
 }
 
 impl Api {
@@ -65,10 +77,11 @@ impl Api {
             attach: budget.bucket(MUTATE),
             detach: budget.bucket(MUTATE),
             zones: Mutex::default(),
-            cards: tokio::sync::Mutex::default(),
+            cards: Mutex::default(),
         }
     }
 
+    /// Returns how old the new attachment seems, which is how far this clock is ahead of EC2's.
     pub(crate) async fn attach_volume(
         &self,
         machine: &MachineId,
@@ -76,11 +89,12 @@ impl Api {
         device: &Device,
         card: Option<i32>,
         urgency: Urgency,
-    ) -> Result<(), Error> {
+    ) -> Result<Duration, Error> {
         let request =
             self.client.attach_volume().instance_id(machine.as_str()).volume_id(disk.as_str());
         let request = request.device(device.as_str()).set_ebs_card_index(card);
-        call("AttachVolume", self.attach.admit(urgency).await?, request.send()).await.map(drop)
+        let reply = call("AttachVolume", self.attach.admit(urgency).await?, request.send()).await?;
+        Ok(age_of(reply.attach_time))
     }
 
     /// Always names the instance, so that a late request cannot hit the volume's next holder.
@@ -154,7 +168,7 @@ impl Api {
             match pages(|token| self.instance_page(request.clone().set_next_token(token), urgency))
                 .await
             {
-                Err(error) if error.kind == Kind::ServerError => {
+                Err(error) if matches!(error.kind, Kind::ServerError | Kind::Ambiguous) => {
                     self.instances_by_zone(chunk, urgency).await
                 }
                 found => readings(chunk, found),
@@ -234,20 +248,35 @@ impl Api {
     /// How many EBS cards an instance has. The permission is optional; without an answer, one.
     pub(crate) async fn cards(&self, instance: &Instance) -> i32 {
         let Some(kind) = &instance.kind else { return 1 };
-        let mut known = self.cards.lock().await;
-        if let Some(cards) = known.get(kind) {
-            return *cards;
+        let entry = self
+            .cards
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(kind.clone())
+            .or_default()
+            .clone();
+        let mut cards = entry.lock().await;
+        match *cards {
+            Cards::Known(count) => return count,
+            Cards::FailedAt(failed) if failed.elapsed() < CARDS_RETRY => return 1,
+            Cards::FailedAt(_) | Cards::NotAsked => {}
         }
-        let Ok(admission) = self.describe_other.admit(Urgency::Shared).await else { return 1 };
+        let count = timeout(CARDS_TIMEOUT, self.read_cards(kind)).await.ok().and_then(Result::ok);
+        *cards = count.map_or_else(|| Cards::FailedAt(Instant::now()), Cards::Known);
+        count.unwrap_or(1)
+    }
+
+    async fn read_cards(&self, kind: &InstanceType) -> Result<i32, Error> {
         let request = self.client.describe_instance_types().instance_types(kind.clone());
-        let cards = match call("DescribeInstanceTypes", admission, request.send()).await {
-            Ok(reply) => {
-                reply.instance_types().first().and_then(|info| info.ebs_info()?.maximum_ebs_cards())
-            }
-            Err(error) if matches!(error.kind, Kind::Forbidden | Kind::Refused) => None,
-            Err(_) => return 1,
-        };
-        *known.entry(kind.clone()).or_insert(cards.unwrap_or(1).clamp(1, 64))
+        let reply = call(
+            "DescribeInstanceTypes",
+            self.describe_other.admit(Urgency::Shared).await?,
+            request.send(),
+        )
+        .await?;
+        let count =
+            reply.instance_types().first().and_then(|info| info.ebs_info()?.maximum_ebs_cards());
+        Ok(count.unwrap_or(1).clamp(1, 64))
     }
 
     pub(crate) async fn is_initializing(

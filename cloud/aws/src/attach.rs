@@ -66,35 +66,32 @@ impl Attaching<'_> {
         }
         if let Some(attachment) = self.own_attachment(&volume) {
             return match attachment.phase {
-                Phase::Attaching => self.follow(&attachment.device, attachment.card).await,
+                Phase::Attaching => {
+                    self.follow(&attachment.device, attachment.card, Duration::ZERO).await
+                }
                 Phase::Attached | Phase::Detaching => self.wait_until_certain(attachment).await,
             };
         }
+        self.send(&instance, &volume).await
+    }
+
+    async fn send(&self, instance: &Instance, volume: &Volume) -> Round {
         // EC2 itself guards every other kind of volume, and its word is never old.
         let holders = volume.holders_besides(self.machine);
         if volume.multi_attach && !self.work.shared && !holders.is_empty() {
             return Err(Outcome::HeldElsewhere(holders));
         }
-        self.send(&instance).await
-    }
-
-    fn own_attachment<'v>(&self, volume: &'v Volume) -> Option<&'v Attachment> {
-        volume
-            .on(self.machine)
-            .filter(|attachment| !self.ebs.devices.is_ghost(self.machine, &attachment.device))
-    }
-
-    async fn send(&self, instance: &Instance) -> Round {
         let (api, devices) = (&self.ebs.api, &self.ebs.devices);
         let cards = api.cards(instance).await;
         let place = devices
             .place(self.machine, instance, &self.batch.reserved, cards)
             .ok_or(Outcome::NodeFull)?;
-        let Err(error) = api
+        let error = match api
             .attach_volume(self.machine, &self.work.disk, &place.device, place.card, self.urgency)
             .await
-        else {
-            return self.follow(&place.device, place.card).await;
+        {
+            Ok(skew) => return self.follow(&place.device, place.card, skew).await,
+            Err(error) => error,
         };
         match error.kind {
             Kind::DeviceInUse => {
@@ -103,17 +100,23 @@ impl Attaching<'_> {
             }
             Kind::VolumeInUse => match self.ebs.volumes.now(&self.work.disk).await {
                 Reading::Found(volume) if self.own_attachment(&volume).is_some() => Ok(()),
-                Reading::Found(volume) => {
+                Reading::Found(volume) if !volume.holders_besides(self.machine).is_empty() => {
                     Err(Outcome::HeldElsewhere(volume.holders_besides(self.machine)))
                 }
                 // It may be in use right here.
                 _ => Err(Outcome::Refused(error.failure)),
             },
             Kind::ServerError | Kind::Ambiguous if self.shows_up_on(&place.device).await => {
-                self.follow(&place.device, place.card).await
+                self.follow(&place.device, place.card, Duration::MAX).await
             }
             _ => Err(error.into()),
         }
+    }
+
+    fn own_attachment<'v>(&self, volume: &'v Volume) -> Option<&'v Attachment> {
+        volume
+            .on(self.machine)
+            .filter(|attachment| !self.ebs.devices.is_ghost(self.machine, &attachment.device))
     }
 
     async fn shows_up_on(&self, device: &Device) -> bool {
@@ -131,7 +134,8 @@ impl Attaching<'_> {
     }
 
     /// Follows an accepted attach. Its device name is new, so no old read can show it as done.
-    async fn follow(&self, device: &Device, card: Option<i32>) -> Round {
+    /// Of the age that EC2 reports, `skew` is put down to the clocks.
+    async fn follow(&self, device: &Device, card: Option<i32>, skew: Duration) -> Round {
         let started = Instant::now();
         let mut last_seen = started;
         while started.elapsed() < FOLLOW_FOR {
@@ -143,8 +147,9 @@ impl Attaching<'_> {
             let ours = volume
                 .on(self.machine)
                 .filter(|it| it.device == *device && (card.is_none() || it.card == card));
-            match ours.map(|attachment| (attachment.phase, attachment.age().max(started.elapsed())))
-            {
+            match ours.map(|attachment| {
+                (attachment.phase, attachment.age().saturating_sub(skew).max(started.elapsed()))
+            }) {
                 Some((Phase::Attached, _)) => return Err(Outcome::Attached(device.clone())),
                 Some((Phase::Attaching, age)) if age > HANGS_AFTER => {
                     return self.cancel(device).await;
@@ -178,7 +183,7 @@ impl Attaching<'_> {
     /// read is believed; any change starts another round.
     async fn wait_until_certain(&self, seen: &Attachment) -> Round {
         let started = Instant::now();
-        loop {
+        let volume = loop {
             let certain = started.elapsed() >= READ_LAG;
             let volume =
                 found(self.ebs.volumes.poll(&self.work.disk, started).await, Outcome::VolumeGone)?;
@@ -186,7 +191,7 @@ impl Attaching<'_> {
                 .on(self.machine)
                 .filter(|now| now.device == seen.device && now.phase == seen.phase)
             {
-                None => break,
+                None => break volume,
                 Some(_) if !certain => {}
                 Some(_) if seen.phase == Phase::Attached => {
                     return Err(Outcome::Attached(seen.device.clone()));
@@ -197,9 +202,13 @@ impl Attaching<'_> {
                     )));
                 }
             }
-        }
+        };
         // Reads disagree with each other, so ask the one source that is never old.
-        self.send(&found(self.ebs.instances.now(self.machine).await, Outcome::MachineGone)?).await
+        self.send(
+            &found(self.ebs.instances.now(self.machine).await, Outcome::MachineGone)?,
+            &volume,
+        )
+        .await
     }
 
     /// Honours the stock driver's `blockAttachUntilInitialized`.

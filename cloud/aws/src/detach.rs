@@ -69,6 +69,7 @@ enum Followed {
 impl Detaching<'_> {
     async fn run(&mut self) -> Result<Outcome, Error> {
         let (api, disk) = (&self.ebs.api, &self.work.disk);
+        let mut refusal = None;
         for _ in 0..MAX_ROUNDS {
             // The queueing comes first, so that the reads below are fresh when the call is made.
             api.detach.reserve(self.urgency).await?;
@@ -96,6 +97,13 @@ impl Detaching<'_> {
             self.device =
                 self.device.take().or(attachment.map(|attachment| attachment.device.clone()));
 
+            let is_old =
+                attachment.is_some_and(|attachment| attachment.age() > OLDER_THAN_ANY_READ);
+            if instance.as_ref().is_some_and(|instance| instance.terminated) && attachment.is_none()
+            {
+                return Ok(Outcome::Detached);
+            }
+
             if attachment.is_some_and(|attachment| attachment.phase == Phase::Detaching)
                 && !self.work.force
             {
@@ -121,7 +129,11 @@ impl Detaching<'_> {
                         // An instance on its way out lets go by itself, and never takes the volume back.
                         (Kind::InstanceNotFound | Kind::WrongState, Reading::Found(_)) => {
                             return Ok(match self.follow(false).await {
-                                Followed::Gone => Outcome::Detached,
+                                Followed::Gone if is_old || instance.is_none() => Outcome::Detached,
+                                Followed::Gone => {
+                                    refusal = Some(error.failure);
+                                    continue;
+                                }
                                 Followed::StillAttached | Followed::GaveUp(_) => {
                                     Outcome::Refused(error.failure)
                                 }
@@ -132,8 +144,6 @@ impl Detaching<'_> {
                 }
             }
 
-            let is_old =
-                attachment.is_some_and(|attachment| attachment.age() > OLDER_THAN_ANY_READ);
             match self.follow(true).await {
                 Followed::Gone if is_old => return Ok(Outcome::Detached),
                 // Reads from before a young attachment show it as gone too. The next round asks
@@ -142,9 +152,12 @@ impl Detaching<'_> {
                 Followed::GaveUp(failure) => return Ok(Outcome::Unknown(failure)),
             }
         }
-        Ok(Outcome::Unknown(Failure::new(
-            "EC2 accepted the detach, and still shows the volume attached",
-        )))
+        let still_there = || {
+            Outcome::Unknown(Failure::new(
+                "EC2 accepted the detach, and still shows the volume attached",
+            ))
+        };
+        Ok(refusal.map_or_else(still_there, Outcome::Refused))
     }
 
     async fn follow(&self, accepted: bool) -> Followed {

@@ -23,7 +23,6 @@ pub(crate) enum Kind {
     VolumeNotFound,
     InstanceNotFound,
     DryRun,
-    Forbidden,
     Throttled,
     Refused,
     /// A change may have been made all the same.
@@ -78,7 +77,6 @@ fn classify(status: u16, code: &str, message: &str) -> Kind {
         "InvalidInstanceID.NotFound" => Kind::InstanceNotFound,
         "RequestLimitExceeded" | "Throttling" => Kind::Throttled,
         _ => match status {
-            401 | 403 => Kind::Forbidden,
             429 => Kind::Throttled,
             400..500 => Kind::Refused,
             _ => Kind::ServerError,

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use berth_state::{Failure, Reading};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 const QUEUE: usize = 4096;
+/// Questions gather behind a call in flight, but not behind one that hangs.
+const OVERTAKEN_AFTER: Duration = Duration::from_secs(1);
 
 /// Each answer comes from a call that began after the question. Whenever one question falls due,
 /// the call answers all that wait.
@@ -22,21 +24,24 @@ struct Question<K, V> {
 impl<K: Ord + Clone + Send + 'static, V: Clone + Send + 'static> Lookup<K, V> {
     pub(crate) fn spawn<F>(read: impl Fn(Vec<K>) -> F + Send + 'static) -> Self
     where
-        F: Future<Output = Vec<(K, Reading<V>)>> + Send,
+        F: Future<Output = Vec<(K, Reading<V>)>> + Send + 'static,
     {
         let (sender, mut questions) = mpsc::channel::<Question<K, V>>(QUEUE);
         tokio::spawn(async move {
             while let Some(waiting) = gather(&mut questions).await {
                 let keys: BTreeSet<K> =
                     waiting.iter().map(|question| question.key.clone()).collect();
-                let answers: BTreeMap<_, _> =
-                    read(keys.into_iter().collect()).await.into_iter().collect();
-                for Question { key, answer, .. } in waiting {
-                    if let Some(reading) = answers.get(&key) {
-                        // An asker that has gone needs no answer.
-                        let _ = answer.send(reading.clone());
+                let call = read(keys.into_iter().collect());
+                let answered = tokio::spawn(async move {
+                    let answers = BTreeMap::from_iter(call.await);
+                    for Question { key, answer, .. } in waiting {
+                        if let Some(reading) = answers.get(&key) {
+                            // An asker that has gone needs no answer.
+                            let _ = answer.send(reading.clone());
+                        }
                     }
-                }
+                });
+                let _ = timeout(OVERTAKEN_AFTER, answered).await;
             }
         });
         Self(sender)

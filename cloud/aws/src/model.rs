@@ -38,7 +38,7 @@ pub(crate) struct Attachment {
     pub device: Device,
     pub card: Option<i32>,
     pub phase: Phase,
-    since: Option<SystemTime>,
+    since: Option<DateTime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,9 +124,7 @@ impl Volume {
                 device: attachment.device().unwrap_or_default().into(),
                 card: attachment.ebs_card_index(),
                 phase,
-                since: attachment
-                    .attach_time()
-                    .and_then(|time: &DateTime| SystemTime::try_from(*time).ok()),
+                since: attachment.attach_time,
             })
         });
         let parsed = Self {
@@ -157,8 +155,12 @@ impl Volume {
 }
 
 impl Attachment {
-    /// Zero if EC2 gives no time, or one in the future.
     pub(crate) fn age(&self) -> Duration {
-        self.since.and_then(|since| since.elapsed().ok()).unwrap_or_default()
+        age_of(self.since)
     }
+}
+
+/// Zero if EC2 gives no time, or one in the future.
+pub(crate) fn age_of(time: Option<DateTime>) -> Duration {
+    time.and_then(|time| SystemTime::try_from(time).ok()?.elapsed().ok()).unwrap_or_default()
 }

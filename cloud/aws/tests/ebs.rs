@@ -307,3 +307,16 @@ async fn a_volume_may_ask_to_be_initialized_before_it_is_published() {
     assert_eq!(outcome, fixture.truly_attached(&machine, &disk));
     assert!(asked() >= 3);
 }
+
+#[tokio::test]
+async fn a_read_that_hangs_delays_no_later_attach() {
+    let (ec2, fixture, machine, stuck) = one_of_each().await;
+    ec2.inject(FaultRule::new(Fault::Delay(Duration::from_secs(3600))).on(CallKind::Read).times(1));
+    let hanging = std::pin::pin!(fixture.attach(&machine, &stuck));
+    let later = std::pin::pin!(async {
+        eventually(async || fixture.reads() == 1).await;
+        fixture.attach(&machine, &ec2.add_disk()).await
+    });
+    let first = futures::future::select(hanging, later).await;
+    assert!(matches!(first, futures::future::Either::Right((Outcome::Attached(_), _))));
+}

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use berth_provider::with_causes;
 use berth_state::Failure;
 use bytes::Bytes;
@@ -101,7 +101,9 @@ impl Api {
         let quota = Quota::with_period(Duration::from_secs_f64(1.0 / flags.kube_api_qps))
             .context("--kube-api-qps is too high")?;
         Ok(Self {
-            client: client(config).context("cannot use the cluster's credentials")?,
+            client: client(config)
+                .map_err(|error| anyhow!(without_secrets(&error)))
+                .context("cannot use the kubeconfig")?,
             rate: Arc::new(RateLimiter::direct(quota.allow_burst(flags.kube_api_burst))),
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
         })
@@ -158,7 +160,7 @@ impl Api {
             .client
             .send(request)
             .await
-            .map_err(|error| Error::unreachable(&error))?
+            .map_err(|error| Error::Unreachable(without_secrets(&error)))?
             .into_parts();
         if head.status.is_success() {
             return Ok(body);
@@ -180,6 +182,28 @@ pub(crate) struct StatusReply {
 async fn collect(body: Body) -> Result<Bytes, Error> {
     let collected = Limited::new(body, MAX_REPLY_BYTES).collect().await;
     Ok(collected.map_err(|error| Error::unreachable(error.as_ref()))?.to_bytes())
+}
+
+/// kube's errors quote a credential plugin's output, and a proxy's URL with its password.
+fn without_secrets(error: &kube::Error) -> String {
+    use kube::client::AuthError;
+    match error {
+        kube::Error::Auth(AuthError::AuthExecStart(cause)) => {
+            format!("its credential plugin does not start: {cause}")
+        }
+        kube::Error::Auth(AuthError::AuthExecRun { status, .. }) => {
+            format!("its credential plugin failed with {status}; run it by hand to see why")
+        }
+        kube::Error::Auth(AuthError::ReadTokenFile(cause, path)) => {
+            format!("cannot read {}: {cause}", path.display())
+        }
+        kube::Error::Auth(_) => {
+            "its token, or what its credential plugin prints, is not valid".into()
+        }
+        kube::Error::ProxyProtocolUnsupported { .. }
+        | kube::Error::ProxyProtocolDisabled { .. } => "its proxy must be an HTTP proxy".into(),
+        _ => with_causes(error),
+    }
 }
 
 /// kube's own stack leaves Nagle's algorithm on, and takes minutes to notice a dead connection.

@@ -3,10 +3,11 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use berth_provider::text;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use secrecy::ExposeSecret;
 
 use crate::cli::ClusterFlags;
 
@@ -50,7 +51,18 @@ async fn from_files(paths: &[PathBuf], context: Option<String>) -> anyhow::Resul
         }
         Some(_) => {}
     }
-    let config = Config::from_custom_kubeconfig(
+    let chosen = context.as_ref().or(merged.current_context.as_ref());
+    let user = merged
+        .contexts
+        .iter()
+        .find(|it| Some(&it.name) == chosen)
+        .and_then(|it| it.context.as_ref()?.user.as_ref());
+    if let Some(user) = user
+        .filter(|user| !user.is_empty() && !merged.auth_infos.iter().any(|it| it.name == **user))
+    {
+        bail!("its context names the user {user:?}, which it does not have");
+    }
+    let mut config = Config::from_custom_kubeconfig(
         merged,
         &KubeConfigOptions { context, ..Default::default() },
     )
@@ -58,7 +70,27 @@ async fn from_files(paths: &[PathBuf], context: Option<String>) -> anyhow::Resul
     if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
         bail!("the cluster's server must start with https://");
     }
+    tidy_token(&mut config.auth_info)?;
     Ok(config)
+}
+
+/// kubectl trims a token, and kube does not. A file that needs trimming is read only this once.
+fn tidy_token(user: &mut AuthInfo) -> anyhow::Result<()> {
+    let saved = user
+        .token_file
+        .as_ref()
+        .and_then(|file| Some((std::fs::read(file).ok()?, text::read(file.as_ref()).ok()?)));
+    if let Some((_, token)) = saved.filter(|(bytes, token)| bytes != token.trim().as_bytes()) {
+        (user.token, user.token_file) = (Some(token.into()), None);
+    }
+    if let Some(token) = &mut user.token {
+        *token = token.expose_secret().trim().into();
+        ensure!(
+            token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic()),
+            "its token holds a space or a line break"
+        );
+    }
+    Ok(())
 }
 
 fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
@@ -139,6 +171,29 @@ users:
         let broken = KUBECONFIG.replace("    tokenFile", "   [tokenFile");
         let message = format!("{:#}", load_bytes(broken.as_bytes(), None).await.1.unwrap_err());
         assert!(message.contains("line 12") && !message.contains("hunter2"), "{message}");
+    }
+
+    #[tokio::test]
+    async fn a_token_is_trimmed_whether_inline_or_in_a_file() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "hunter2\r\n").unwrap();
+        let in_a_file = KUBECONFIG
+            .replace("token: hunter2", "")
+            .replace("token.txt", file.path().to_str().unwrap());
+        for saved in [KUBECONFIG.replace("hunter2", r#""hunter2\n""#), in_a_file] {
+            let token =
+                load_bytes(saved.as_bytes(), None).await.1.unwrap().auth_info.token.unwrap();
+            assert_eq!(token.expose_secret(), "hunter2");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_user_that_does_not_exist_is_named() {
+        let message = load_bytes(KUBECONFIG.replace("user: u", "user: v").as_bytes(), None)
+            .await
+            .1
+            .unwrap_err();
+        assert!(message.to_string().contains(r#"the user "v""#), "{message}");
     }
 
     #[tokio::test]

@@ -28,7 +28,8 @@ const MAX_PAGES: usize = 10_000;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Above etcd's own limit on an object, with room for JSON's overhead.
 const MAX_OBJECT_BYTES: usize = 16 << 20;
-const WATCH_SECONDS: u64 = 290;
+/// Short, because only its end shows that a quiet watch is alive. Resuming costs no list.
+const WATCH_SECONDS: u64 = 10;
 /// A watch that ends sooner than this counts as a failure, so that it backs off.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
@@ -145,9 +146,11 @@ impl Watcher {
                 }
                 Ok(()) => complaint = None,
                 Err(error) => {
-                    // After anything but a clean end, the server may be another, or restored.
-                    position = None;
-                    let expired = matches!(&error, Error::Api(error) if error.status() == Some(StatusCode::GONE));
+                    let status = if let Error::Api(error) = &error { error.status() } else { None };
+                    // After a break the server may be another, or restored. One that refuses is not, and a list would only add to its load.
+                    position =
+                        position.filter(|_| matches!(status.map(u16::from), Some(401 | 403 | 429)));
+                    let expired = status == Some(StatusCode::GONE);
                     let cause = error.to_string();
                     if expired || complaint.as_ref().is_some_and(|(_, last)| *last == cause) {
                         debug!(kind = K::NAME, cause, "listing again");
@@ -174,7 +177,7 @@ impl Watcher {
             StreamReader::new(body),
             LinesCodec::new_with_max_length(MAX_OBJECT_BYTES),
         );
-        let silence = Duration::from_secs(WATCH_SECONDS + 10);
+        let silence = Duration::from_secs(WATCH_SECONDS + 4);
         let broken = |error: &dyn ToString| Error::Broken(error.to_string());
         while let Some(line) = timeout(silence, lines.try_next())
             .await

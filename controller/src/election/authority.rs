@@ -14,6 +14,7 @@ pub(crate) struct Authority(Mutex<Grants>);
 struct Grants {
     /// `--leader-elect=false`
     unconditional: bool,
+    standing_down: bool,
     main_until: Option<Instant>,
     driver_until: HashMap<DriverName, Instant>,
 }
@@ -24,13 +25,22 @@ impl Authority {
         grants.unconditional || grants.main_until.is_some_and(|until| Instant::now() < until)
     }
 
-    pub(crate) fn may_change(&self, driver: &DriverName) -> bool {
+    pub(super) fn may_change(&self, driver: &DriverName) -> bool {
         let leased = {
             let grants = self.grants();
             grants.unconditional
                 || grants.driver_until.get(driver).is_some_and(|until| Instant::now() < *until)
         };
         leased && self.is_leader()
+    }
+
+    /// A change that was queued before a stand-down is not sent during it.
+    pub(crate) fn may_send_change(&self, driver: &DriverName) -> bool {
+        self.may_change(driver) && !self.grants().standing_down
+    }
+
+    pub(crate) fn set_standing_down(&self, standing_down: bool) {
+        self.grants().standing_down = standing_down;
     }
 
     pub(crate) fn revoke(&self) {

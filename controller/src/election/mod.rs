@@ -80,6 +80,8 @@ impl Elector {
             terms.clone(),
             None,
         );
+        // Longer, so that after a kill the next leader has it before the stock attacher could.
+        let terms = Terms { duration: terms.duration * 2, ..terms };
         let drivers = drivers.into_iter().filter(|_| mode != Mode::Monitor).map(|driver| {
             let lease = Lease::new(
                 api.clone(),

@@ -28,7 +28,7 @@ impl Host for CloudHost {
     }
 
     fn may_change_cloud(&self) -> bool {
-        self.driver.get().is_some_and(|driver| self.authority.may_change(driver))
+        self.driver.get().is_some_and(|driver| self.authority.may_send_change(driver))
     }
 
     fn record_call(&self, call: &'static str, result: CallResult) {

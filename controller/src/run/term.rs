@@ -165,6 +165,12 @@ impl<'a> Tasks<'a> {
                 }
             }
             Action::Measure(measurement) => {
+                if let Measurement::RoleChanged(role) = &measurement {
+                    self.term
+                        .requests
+                        .authority
+                        .set_standing_down(matches!(role, Role::StandingDown(_)));
+                }
                 logging::measurement(&measurement);
                 self.term.metrics.record(&measurement);
             }

@@ -12,6 +12,9 @@ use crate::*;
 /// A holder is polled, and a retry follows its release. This is only the last resort.
 const HELD_ELSEWHERE_RETRY: std::time::Duration = std::time::Duration::from_secs(300);
 
+/// Even after a long attempt: time to write down why it failed.
+const LEAST_PAUSE: std::time::Duration = std::time::Duration::from_millis(250);
+
 #[derive(Default)]
 pub(super) struct Batches {
     /// Filled during one poll and sent at its end.
@@ -149,7 +152,7 @@ impl Engine {
             pair.presence = Presence::Absent;
         }
 
-        let mut earliest = now;
+        let mut earliest = now + LEAST_PAUSE;
         let cause = match (outcome, direction) {
             (Outcome::Attached(device), Direction::Attach) => {
                 self.world.power.saw(cloud.as_ref(), machine, now);
@@ -171,7 +174,8 @@ impl Engine {
                 Wait::StillMounted(Holder::Running)
             }
             (Outcome::Throttled { retry_after }, _) => {
-                earliest = now + retry_after.unwrap_or_default().min(HELD_ELSEWHERE_RETRY);
+                earliest =
+                    now + retry_after.unwrap_or_default().clamp(LEAST_PAUSE, HELD_ELSEWHERE_RETRY);
                 Wait::Throttled
             }
             (Outcome::Refused(failure), _) => Wait::Refused(failure),
@@ -192,7 +196,11 @@ impl Engine {
         let mut retry = earlier.map_or_else(Retry::default, |setback| setback.retry);
         // Counted from the start, so that following a slow operation is resumed without a gap.
         retry.fail(
-            if cause == Wait::NodeFull { Backoff::NODE_FULL } else { Backoff::CLOUD },
+            match (&cause, cloud.pacing().batching) {
+                (Wait::NodeFull, _) => Backoff::NODE_FULL,
+                (Wait::Refused(_), Batching::PerMachine) => Backoff::MACHINE_UPDATE,
+                _ => Backoff::CLOUD,
+            },
             started,
             &mut self.jitter,
         );

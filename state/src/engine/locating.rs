@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Engine;
+use crate::pair::Presence;
 use crate::plan::View;
 use crate::time::poll_interval;
 use crate::*;
@@ -133,6 +134,11 @@ impl Engine {
                 if let Some(published) = published {
                     self.disk_was_disturbed(key, published, Drift::NotAttached);
                 }
+            }
+            // Rule 4: the cloud cannot say where this disk is, but another sits at its device.
+            Location::Changing if may_contradict && pair.device_taken => {
+                pair.former_device = pair.presence.device().cloned().or(pair.former_device.take());
+                pair.presence = Presence::Unknown;
             }
             _ => {}
         }

@@ -41,6 +41,8 @@ impl Engine {
                 Step::Wait(wait) => wait.clone(),
                 Step::Attach => Wait::Attaching,
                 Step::Detach(_) => Wait::Detaching,
+                // This write shows the setback, and the next attempt may follow it at once.
+                Step::SetStatus(_) if let Some(setback) = &pair.setback => setback.cause.clone(),
                 _ => Wait::Writing,
             };
             let same = progress.wait.take().filter(|(old, _)| old.label() == wait.label());

@@ -197,12 +197,7 @@ impl Engine {
                 .any(|slot| slot.disk != pair.disk && Some(&slot.device) == shown.as_ref());
             let confirmed =
                 slot.filter(|slot| slot.settled && !disagrees).map(|slot| slot.device.clone());
-            findings.push((
-                key.clone(),
-                disagrees,
-                taken && pair.presence.device().is_none(),
-                confirmed,
-            ));
+            findings.push((key.clone(), disagrees, taken, confirmed));
         }
         for (key, disagrees, taken, confirmed) in findings {
             let Some(pair) = self.world.actual.pair_mut(&key) else { continue };

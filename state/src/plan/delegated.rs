@@ -30,13 +30,14 @@ pub(super) fn next(view: &View<'_>) -> Next {
                 _ => listed(view),
             }
         }
+        None if awaits_driver_lease(view) => Err(Wait::ExternalAttacher),
         None => forget(view),
     }
 }
 
 pub(super) fn listing(view: &View<'_>) -> Listing {
     if !view.is_wanted() {
-        return unwanted_listing(view);
+        return if awaits_driver_lease(view) { Listing::Leave } else { unwanted_listing(view) };
     }
     if view.pair.attachment.is_none() {
         return if may_start(view).is_ok() { Listing::Show } else { Listing::Leave };
@@ -77,6 +78,12 @@ pub(super) fn listed(view: &View<'_>) -> Next {
         Some(_) if view.is_listed() => Ok(Step::Rest),
         Some(_) => Err(view.node_status()),
     }
+}
+
+/// The entry is the only record of a disk that Berth will detach once it has the driver's lease.
+fn awaits_driver_lease(view: &View<'_>) -> bool {
+    let unrecorded = view.pair.grandfathered && view.attachment.is_none();
+    unrecorded && view.cloud().is_some() && view.pair.source.is_some()
 }
 
 fn may_start(view: &View<'_>) -> Result<(), Wait> {

@@ -21,7 +21,7 @@ impl View<'_> {
         }
         match &self.pair.presence {
             Presence::Present(device) => *device != shown,
-            Presence::Reported(device) if *device != shown => true,
+            Presence::Reported(device) => *device != shown || self.is_taken_by_neighbour(&shown),
             _ => self.pair.device_taken || self.is_taken_by_neighbour(&shown),
         }
     }
