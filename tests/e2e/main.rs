@@ -29,6 +29,8 @@ macro_rules! on_every_cloud {
 }
 
 mod bad_input;
+mod chart;
+mod commands;
 mod differential;
 mod election;
 mod failover;
@@ -39,6 +41,7 @@ mod luns;
 mod modes;
 mod moto;
 mod process;
+mod sidecar;
 mod verification;
 
 const STOCK_CONTROLLER: &str = "persistentvolume-attach-detach-controller";

@@ -77,6 +77,10 @@ impl ControlPlane {
         plane.write("service-account.key", &key.serialize_pem());
         plane.write("service-account.pub", &key.public_key_pem());
         plane.write("audit.yaml", AUDIT_POLICY);
+        let mut authority = rcgen::CertificateParams::default();
+        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        plane.write("ca.crt", &authority.self_signed(&key).expect("a certificate").pem());
+        plane.write("ca.key", &key.serialize_pem());
         let users = [
             (User::Admin, "system:masters"),
             (User::Berth, "system:masters"),
@@ -105,6 +109,7 @@ impl ControlPlane {
             "--service-cluster-ip-range=10.0.0.0/24",
             "--cert-dir=.",
             "--token-auth-file=tokens.csv",
+            "--client-ca-file=ca.crt",
             "--authorization-mode=Node,RBAC",
             "--service-account-key-file=service-account.pub",
             "--service-account-signing-key-file=service-account.key",

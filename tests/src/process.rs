@@ -94,6 +94,31 @@ pub fn program(name: &str) -> Command {
     command
 }
 
+#[derive(Debug)]
+pub struct Finished {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Runs a command to its end, while the simulators on this runtime go on answering.
+pub async fn output_of(command: Command) -> Finished {
+    let output = tokio::process::Command::from(command)
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output()
+        .await
+        .expect("the program starts");
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Finished { code: output.status.code().unwrap_or(-1), stdout, stderr }
+}
+
+/// Asked at run time, since a cached build may serve several checkouts.
+pub fn repository() -> PathBuf {
+    Path::new(&env::var_os("CARGO_MANIFEST_DIR").expect("cargo runs the tests")).join("..")
+}
+
 /// From below the ephemeral range, so that no outgoing connection takes it before it is used.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);

@@ -191,8 +191,8 @@ fn without_secrets(error: &kube::Error) -> String {
         kube::Error::Auth(AuthError::AuthExecStart(cause)) => {
             format!("its credential plugin does not start: {cause}")
         }
-        kube::Error::Auth(AuthError::AuthExecRun { status, .. }) => {
-            format!("its credential plugin failed with {status}; run it by hand to see why")
+        kube::Error::Auth(AuthError::AuthExecRun { out, .. }) => {
+            format!("its credential plugin failed with {}; run it by hand to see why", out.status)
         }
         kube::Error::Auth(AuthError::ReadTokenFile(cause, path)) => {
             format!("cannot read {}: {cause}", path.display())

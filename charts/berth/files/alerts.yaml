@@ -1,0 +1,85 @@
+groups:
+  - name: berth
+    rules:
+      - alert: BerthNoLeader
+        expr: >-
+          absent(berth_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No Berth replica leads.
+          runbook_url: docs/operations.md#berthnoleader
+      - alert: BerthStandingDown
+        expr: >-
+          max(berth_standing_down) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Another program changes what Berth owns, so Berth does nothing.
+          runbook_url: docs/operations.md#berthstandingdown
+      - alert: BerthDriverLeaseNotHeld
+        expr: >-
+          max by (driver) (berth_driver_lease_held) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Another attacher holds the driver's lease, so Berth neither attaches nor verifies its volumes.
+          runbook_url: docs/operations.md#berthdriverleasenotheld
+      - alert: BerthVerificationStale
+        expr: >-
+          time() - max by (driver) (berth_last_verification_timestamp_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No verification has covered every machine for a quarter of an hour.
+          runbook_url: docs/operations.md#berthverificationstale
+      - alert: BerthVolumeHeld
+        expr: >-
+          max by (volume, node, reason) (berth_stuck_operation_seconds{reason=~"still-mounted|on-former-machine"}) > 300
+        labels: {severity: critical}
+        annotations:
+          summary: A disk that may still be mounted is held on its machine.
+          runbook_url: docs/operations.md#berthvolumeheld
+      - alert: BerthOperationStuck
+        expr: >-
+          max by (volume, node, operation) (berth_stuck_operation_seconds{reason!~"still-mounted|on-former-machine|paused|node-unmanaged|disagreement"}) > 600
+        labels: {severity: warning}
+        annotations:
+          summary: An attach or a detach has not ended for ten minutes.
+          runbook_url: docs/operations.md#berthoperationstuck
+      - alert: BerthPodNeedsRestart
+        expr: >-
+          max(berth_pods_needing_restart) > 0 or sum(berth_waiting_volumes{reason="disagreement"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A pod's disk vanished or moved in the cloud.
+          runbook_url: docs/operations.md#berthpodneedsrestart
+      - alert: BerthRepairLimitReached
+        expr: >-
+          sum(berth_waiting_volumes{reason="repair-limit"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Something keeps detaching a disk, and Berth has stopped attaching it again.
+          runbook_url: docs/operations.md#berthrepairlimitreached
+      - alert: BerthForcedNodesLimitReached
+        expr: >-
+          max(berth_fences_held) > 0 or sum(berth_waiting_volumes{reason="forced-limit"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: More nodes failed than --max-forced-nodes allows Berth to force.
+          runbook_url: docs/operations.md#berthforcednodeslimitreached
+      - alert: BerthDanglingVolume
+        expr: >-
+          max by (driver) (berth_dangling_volumes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A volume's disk is on a node where no VolumeAttachment records it.
+          runbook_url: docs/operations.md#berthdanglingvolume
+      - alert: BerthCloudThrottled
+        expr: >-
+          sum by (cloud) (rate(berth_cloud_calls_total{result="throttled"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The cloud has been throttling Berth for a quarter of an hour.
+          runbook_url: docs/operations.md#berthcloudthrottled

@@ -1,0 +1,60 @@
+{{- define "berth.fullname" -}}
+{{ contains "berth" .Release.Name | ternary .Release.Name (print .Release.Name "-berth") | trunc 58 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "berth.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "berth.fullname" .) }}
+{{- end }}
+
+{{- define "berth.selector" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: controller
+{{- end }}
+
+{{- define "berth.labels" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The metadata of an object that is named after the release. */}}
+{{- define "berth.metadata" -}}
+name: {{ include "berth.fullname" . }}
+namespace: {{ .Release.Namespace }}
+labels:
+  {{- include "berth.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* The enabled clouds, as YAML: each one's name, and the Lease of its driver's stock attacher. */}}
+{{- define "berth.clouds" -}}
+{{- if .Values.aws.enabled }}
+aws: external-attacher-leader-ebs-csi-aws-com
+{{- end }}
+{{- if .Values.azure.enabled }}
+azure: external-attacher-leader-disk-csi-azure-com
+{{- end }}
+{{- end }}
+
+{{- define "berth.cloudNames" -}}
+{{ include "berth.clouds" . | fromYaml | keys | sortAlpha | join "," }}
+{{- end }}
+
+{{/* Flags that `run` and `check` share. */}}
+{{- define "berth.commonArgs" -}}
+- --mode={{ .Values.mode }}
+- --fence-nodes={{ .Values.fenceNodes }}
+- --attacher-lease-namespace={{ .Values.attacherLeaseNamespace }}
+- --cloud-provider={{ include "berth.cloudNames" . }}
+{{- if .Values.aws.enabled }}
+- --aws-region={{ .Values.aws.region }}
+{{- end }}
+{{- if include "berth.hasAzureConfig" . }}
+- --azure-config=/etc/berth/azure.json
+{{- end }}
+{{- end }}
+
+{{- define "berth.hasAzureConfig" -}}
+{{- if and .Values.azure.enabled (or .Values.azure.configSecret.name .Values.azure.configHostPath) }}true{{ end }}
+{{- end }}

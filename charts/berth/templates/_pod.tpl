@@ -1,0 +1,58 @@
+{{/* What the controller's pod and the test's pod share, so that the test has the same identity. */}}
+
+{{- define "berth.podLabels" -}}
+{{- if and .Values.azure.enabled .Values.azure.workloadIdentity.clientId }}
+azure.workload.identity/use: "true"
+{{- end }}
+{{- with .Values.podLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "berth.podSpec" -}}
+serviceAccountName: {{ include "berth.serviceAccount" . }}
+securityContext: {{ toJson .Values.podSecurityContext }}
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+volumes:
+  {{- if include "berth.hasAzureConfig" . }}
+  - name: azure-config
+    {{- if .Values.azure.configHostPath }}
+    hostPath: {path: {{ quote .Values.azure.configHostPath }}, type: File}
+    {{- else }}
+    secret:
+      secretName: {{ quote .Values.azure.configSecret.name }}
+      items: [{key: {{ quote .Values.azure.configSecret.key }}, path: azure.json}]
+    {{- end }}
+  {{- end }}
+  {{- range .Values.extraVolumes }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "berth.container" -}}
+name: berth
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+resources: {{ toJson .Values.resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+env: {{ toJson .Values.extraEnv }}
+{{- if and .Values.aws.enabled .Values.aws.existingSecret }}
+envFrom:
+  - secretRef: {name: {{ quote .Values.aws.existingSecret }}}
+{{- end }}
+volumeMounts:
+  {{- if include "berth.hasAzureConfig" . }}
+  - name: azure-config
+    mountPath: /etc/berth{{ if .Values.azure.configHostPath }}/azure.json{{ end }}
+    readOnly: true
+  {{- end }}
+  {{- range .Values.extraVolumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,51 @@
+{{- $values := .Values }}
+
+{{- /* First, because forgotten values trip the other checks too, and this is what they would cost. */}}
+{{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace (include "berth.fullname" .) }}
+{{- $mode := dig "metadata" "annotations" "berth/mode" "monitor" $installed }}
+{{- if and (ne $mode "monitor") (ne $mode $values.confirmLeavingMode) }}
+  {{- if ne $mode $values.mode }}
+    {{- fail (printf "This release is in %s mode, and the upgrade would put it in %s mode, where disks may stop being attached. If values were forgotten, pass them or --reuse-values. To go on, follow docs/migration.md and set confirmLeavingMode=%s." $mode $values.mode $mode) }}
+  {{- end }}
+  {{- range dig "metadata" "annotations" "berth/clouds" "" $installed | splitList "," | compact }}
+    {{- if not (index $values . "enabled") }}
+      {{- fail (printf "This release attaches the disks of %s, and the upgrade would stop that. Set %s.enabled=true, or put the driver's attacher back and set confirmLeavingMode=%s." . . $mode) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- if not $values.image.repository }}
+  {{- fail "No image of Berth is published. Build and push one (docs/install.md), and set image.repository." }}
+{{- end }}
+{{- if and (not (include "berth.cloudNames" .)) (or (ne $values.mode "controller") $values.fenceNodes) }}
+  {{- fail "Monitor mode, attacher mode and fenceNodes need a cloud. Set aws.enabled=true or azure.enabled=true." }}
+{{- end }}
+{{- if and (not $values.serviceAccount.create) (not $values.serviceAccount.name) }}
+  {{- fail "With serviceAccount.create=false, set serviceAccount.name." }}
+{{- end }}
+{{- if and (not $values.serviceAccount.create) (or $values.aws.roleArn $values.azure.workloadIdentity.clientId) }}
+  {{- fail "aws.roleArn and azure.workloadIdentity annotate the service account that the chart makes. Set serviceAccount.create=true, or annotate your own." }}
+{{- end }}
+{{- range $values.extraArgs }}
+  {{- if regexMatch "^--(mode|fence-nodes|cloud-provider|leader-elect|leader-elect-resource-name|leader-elect-resource-namespace|attacher-lease-namespace)(=|$)" . }}
+    {{- fail (printf "The chart grants rights to match its own values, so remove %s from extraArgs and set mode, fenceNodes, attacherLeaseNamespace or a cloud's enabled." .) }}
+  {{- end }}
+{{- end }}
+
+{{- with $values.aws }}
+  {{- if and .enabled (not .region) }}
+    {{- fail "With aws.enabled, set aws.region, such as eu-west-1." }}
+  {{- end }}
+  {{- if gt (list .roleArn .podIdentity .existingSecret | compact | len) 1 }}
+    {{- fail "Set only one of aws.roleArn, aws.podIdentity and aws.existingSecret." }}
+  {{- end }}
+{{- end }}
+
+{{- with $values.azure }}
+  {{- if and .enabled (not (or .workloadIdentity.clientId .configSecret.name .configHostPath)) }}
+    {{- fail "With azure.enabled, set azure.workloadIdentity.clientId, azure.configSecret.name or azure.configHostPath." }}
+  {{- end }}
+  {{- if and .configSecret.name .configHostPath }}
+    {{- fail "Set only one of azure.configSecret.name and azure.configHostPath." }}
+  {{- end }}
+{{- end }}

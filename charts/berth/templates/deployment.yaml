@@ -1,0 +1,90 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "berth.metadata" . | nindent 2 }}
+  annotations:
+    berth/mode: {{ .Values.mode }}
+    berth/clouds: {{ include "berth.cloudNames" . | quote }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "berth.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "berth.selector" . | nindent 8 }}
+        {{- include "berth.podLabels" . | indent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      {{- include "berth.podSpec" . | nindent 6 }}
+      priorityClassName: {{ quote .Values.priorityClassName }}
+      {{- if .Values.affinity }}
+      affinity: {{ toJson .Values.affinity }}
+      {{- else }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            {{- range $key, $weight := dict "kubernetes.io/hostname" 100 "topology.kubernetes.io/zone" 50 }}
+            - weight: {{ $weight }}
+              podAffinityTerm:
+                topologyKey: {{ $key }}
+                labelSelector:
+                  matchLabels:
+                    {{- include "berth.selector" $ | nindent 20 }}
+            {{- end }}
+      {{- end }}
+      containers:
+        - args:
+            - run
+            {{- include "berth.commonArgs" . | nindent 12 }}
+            - --attach-detach-reconcile-sync-period={{ .Values.syncPeriod }}
+            - --http-endpoint=:8080
+            - --log-format={{ .Values.logFormat }}
+            - --log-level={{ .Values.logLevel }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- include "berth.container" . | nindent 10 }}
+          ports:
+            - {name: http, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 15
+            timeoutSeconds: 11
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "berth.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "berth.selector" . | nindent 6 }}
+{{- end }}
+{{- if and .Values.priorityQuota (hasPrefix "system-" .Values.priorityClassName) (ne .Release.Namespace "kube-system") }}
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  {{- include "berth.metadata" . | nindent 2 }}
+spec:
+  # It is there to admit the class, not to limit it: other pods in the namespace count too.
+  hard: {pods: "1000"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [{{ .Values.priorityClassName }}]}
+{{- end }}

@@ -1,0 +1,88 @@
+{{- $clouds := include "berth.clouds" . | fromYaml }}
+{{- $acts := ne .Values.mode "monitor" }}
+{{- $name := printf "%s:%s" .Release.Namespace (include "berth.fullname" .) }}
+{{- $subjects := list (dict "kind" "ServiceAccount" "name" (include "berth.serviceAccount" .) "namespace" .Release.Namespace) }}
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- $annotations := deepCopy .Values.serviceAccount.annotations }}
+  {{- $identities := dict
+    "eks.amazonaws.com/role-arn" (and .Values.aws.enabled .Values.aws.roleArn)
+    "azure.workload.identity/client-id" (and .Values.azure.enabled .Values.azure.workloadIdentity.clientId)
+    "azure.workload.identity/tenant-id" (and .Values.azure.enabled .Values.azure.workloadIdentity.tenantId) }}
+  {{- range $key, $value := $identities }}
+  {{- if $value }}{{ $_ := set $annotations $key $value }}{{ end }}
+  {{- end }}
+  name: {{ include "berth.serviceAccount" . }}
+  namespace: {{ .Release.Namespace }}
+  annotations: {{ toJson $annotations }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+---
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods, persistentvolumeclaims, persistentvolumes, nodes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes, csidrivers], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if $acts }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [delete]}
+  {{- end }}
+  {{- if and $acts $clouds }}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, volumeattachments/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
+  {{- end }}
+  {{- if eq .Values.mode "controller" }}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [create]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- end }}
+  {{- if .Values.fenceNodes }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $name }}}
+subjects: {{ toJson $subjects }}
+
+{{- /* Berth's own Lease is always in kube-system, so that two installs exclude each other. */}}
+{{- $leases := dict "kube-system" (list (ternary "berth" "berth-monitor" $acts)) }}
+{{- if and $acts $clouds }}
+{{- $namespace := .Values.attacherLeaseNamespace }}
+{{- $_ := set $leases $namespace (concat (get $leases $namespace | default list) (values $clouds | sortAlpha)) }}
+{{- end }}
+{{- range $namespace, $names := $leases }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ $namespace }}
+  labels:
+    {{- include "berth.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: {{ toJson $names }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ $namespace }}
+  labels:
+    {{- include "berth.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $name }}}
+subjects: {{ toJson $subjects }}
+{{- end }}

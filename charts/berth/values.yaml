@@ -1,0 +1,106 @@
+# monitor only verifies and reports. attacher and controller act: read docs/migration.md first.
+mode: monitor
+# An upgrade that leaves attacher or controller mode must name that mode here.
+confirmLeavingMode: ""
+
+# Taint a node out-of-service when it is not Ready and its machine is stopped.
+fenceNodes: false
+# Time between two checks of every attachment against the cloud.
+syncPeriod: 30s
+# Where the disk drivers' stock attachers keep their Leases.
+attacherLeaseNamespace: kube-system
+logFormat: text
+logLevel: info
+
+aws:
+  enabled: false
+  region: ""
+  # Credentials: at most one of the three. With none, the instance profile is used.
+  # IRSA.
+  roleArn: ""
+  # EKS Pod Identity. The association is made in AWS; this opens the NetworkPolicy for its agent.
+  podIdentity: false
+  # A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  existingSecret: ""
+
+azure:
+  enabled: false
+  # Credentials: workload identity, an azure.json from one of the two places below, or both.
+  workloadIdentity:
+    clientId: ""
+    # Defaults to the cluster's tenant.
+    tenantId: ""
+  configSecret:
+    name: ""
+    key: cloud-config
+  # A file on the node, such as /etc/kubernetes/azure.json. The pod's user must be able to read it.
+  configHostPath: ""
+
+image:
+  # No image is published. docs/install.md shows how to build and push one.
+  repository: ""
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 1Gi
+
+priorityClassName: system-cluster-critical
+# Some clusters admit that class outside kube-system only where a ResourceQuota names it.
+priorityQuota: true
+
+serviceAccount:
+  create: true
+  # Defaults to the release's full name.
+  name: ""
+  annotations: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - key: CriticalAddonsOnly
+    operator: Exists
+  - key: node-role.kubernetes.io/control-plane
+    operator: Exists
+# Replaces the default, which prefers to keep the replicas on different nodes and in different zones.
+affinity: {}
+
+podLabels: {}
+podAnnotations: {}
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where your people read docs/operations.md. Each alert links to its entry there.
+  runbookUrl: docs/operations.md
+# A ConfigMap that Grafana's dashboard sidecar picks up.
+grafanaDashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+networkPolicy:
+  enabled: false
+  # Peers that may scrape metrics. Empty admits all.
+  metricsFrom: []
+  # TCP ports of the API server and the cloud.
+  egressPorts: [443, 6443]

@@ -1,0 +1,203 @@
+# For `promtool test rules`: each alert fires on its own input, and is quiet on a near miss.
+rule_files: [../../charts/berth/files/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'berth_leader', values: '0x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No Berth replica leads.
+              runbook_url: docs/operations.md#berthnoleader
+  - interval: 1m
+    input_series:
+      - {series: 'berth_leader', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthNoLeader
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_standing_down', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthStandingDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Another program changes what Berth owns, so Berth does nothing.
+              runbook_url: docs/operations.md#berthstandingdown
+  - interval: 1m
+    input_series:
+      - {series: 'berth_standing_down', values: '0x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthStandingDown
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_driver_lease_held{driver="d"}', values: '0x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthDriverLeaseNotHeld
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: d}
+            exp_annotations:
+              summary: Another attacher holds the driver's lease, so Berth neither attaches nor verifies its volumes.
+              runbook_url: docs/operations.md#berthdriverleasenotheld
+  - interval: 1m
+    input_series:
+      - {series: 'berth_driver_lease_held{driver="d",pod="a"}', values: '0x60'}
+      - {series: 'berth_driver_lease_held{driver="d",pod="b"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthDriverLeaseNotHeld
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_last_verification_timestamp_seconds{driver="d"}', values: '0x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthVerificationStale
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: d}
+            exp_annotations:
+              summary: No verification has covered every machine for a quarter of an hour.
+              runbook_url: docs/operations.md#berthverificationstale
+  - interval: 1m
+    input_series:
+      - {series: 'berth_last_verification_timestamp_seconds{driver="d"}', values: '0+60x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthVerificationStale
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_stuck_operation_seconds{volume="v",node="n",reason="still-mounted"}', values: '0+60x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthVolumeHeld
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: v, node: n, reason: still-mounted}
+            exp_annotations:
+              summary: A disk that may still be mounted is held on its machine.
+              runbook_url: docs/operations.md#berthvolumeheld
+  - interval: 1m
+    input_series:
+      - {series: 'berth_stuck_operation_seconds{volume="v",node="n",reason="still-mounted"}', values: '60x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthVolumeHeld
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_stuck_operation_seconds{volume="v",node="n",operation="attach",reason="refused"}', values: '0+60x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthOperationStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: v, node: n, operation: attach}
+            exp_annotations:
+              summary: An attach or a detach has not ended for ten minutes.
+              runbook_url: docs/operations.md#berthoperationstuck
+  - interval: 1m
+    input_series:
+      - {series: 'berth_stuck_operation_seconds{volume="v",node="n",operation="attach",reason="paused"}', values: '0+60x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthOperationStuck
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_pods_needing_restart', values: '0x60'}
+      - {series: 'berth_waiting_volumes{reason="disagreement"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthPodNeedsRestart
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A pod's disk vanished or moved in the cloud.
+              runbook_url: docs/operations.md#berthpodneedsrestart
+  - interval: 1m
+    input_series:
+      - {series: 'berth_pods_needing_restart', values: '0x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthPodNeedsRestart
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_waiting_volumes{reason="repair-limit"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthRepairLimitReached
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Something keeps detaching a disk, and Berth has stopped attaching it again.
+              runbook_url: docs/operations.md#berthrepairlimitreached
+  - interval: 1m
+    input_series:
+      - {series: 'berth_waiting_volumes{reason="attaching"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthRepairLimitReached
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_fences_held', values: '2x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthForcedNodesLimitReached
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: More nodes failed than --max-forced-nodes allows Berth to force.
+              runbook_url: docs/operations.md#berthforcednodeslimitreached
+  - interval: 1m
+    input_series:
+      - {series: 'berth_fences_held', values: '0x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthForcedNodesLimitReached
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_dangling_volumes{driver="d"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthDanglingVolume
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: d}
+            exp_annotations:
+              summary: A volume's disk is on a node where no VolumeAttachment records it.
+              runbook_url: docs/operations.md#berthdanglingvolume
+  - interval: 1m
+    input_series:
+      - {series: 'berth_dangling_volumes{driver="d"}', values: '0x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthDanglingVolume
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_cloud_calls_total{cloud="c",result="throttled"}', values: '0+1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthCloudThrottled
+        exp_alerts:
+          - exp_labels: {severity: warning, cloud: c}
+            exp_annotations:
+              summary: The cloud has been throttling Berth for a quarter of an hour.
+              runbook_url: docs/operations.md#berthcloudthrottled
+  - interval: 1m
+    input_series:
+      - {series: 'berth_cloud_calls_total{cloud="c",result="throttled"}', values: '5x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthCloudThrottled
+        exp_alerts: []

@@ -1,0 +1,333 @@
+//! The real helm against the local API server. No kubelet runs, so the tests start the binary
+//! themselves, with the arguments and the token that the chart's pod would have.
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use berth_tests::paths::*;
+use berth_tests::{Berth, Scene, StockAttacher, User, eventually, output_of, program, repository};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::{EBS_LEASE, STOCK_CONTROLLER};
+
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/berth/deployments";
+const ACCOUNT: &str = "system:serviceaccount:berth:berth";
+const VALUES: &str =
+    "image.repository=registry.example/berth,aws.enabled=true,aws.region=us-east-1,syncPeriod=1s";
+
+fn template(values: &str) -> Output {
+    let mut helm = program("helm");
+    helm.args(["template", "berth", "--namespace=berth", "--kube-version=1.34.3", "--set", values]);
+    helm.arg(repository().join("charts/berth")).output().unwrap()
+}
+
+struct Release<'a>(&'a Scene);
+
+impl Release<'_> {
+    async fn helm(&self, arguments: &[&str]) -> Result<String, String> {
+        let mut helm = program("helm");
+        helm.current_dir(repository())
+            .env("HOME", self.0.plane.path("home"))
+            .env("KUBECONFIG", self.0.plane.kubeconfig(User::Admin));
+        helm.arg("--namespace=berth").args(arguments);
+        let output = output_of(helm).await;
+        if output.code == 0 { Ok(output.stdout) } else { Err(output.stderr) }
+    }
+
+    async fn set(&self, values: &str) -> Result<String, String> {
+        self.helm(&[
+            "upgrade",
+            "--install",
+            "--create-namespace",
+            "berth",
+            "charts/berth",
+            "--set",
+            VALUES,
+            "--set",
+            values,
+        ])
+        .await
+    }
+
+    async fn kubeconfig(&self) -> PathBuf {
+        let reply = self
+            .0
+            .api
+            .create("/api/v1/namespaces/berth/serviceaccounts/berth/token", json!({"spec": {}}))
+            .await;
+        self.0.plane.kubeconfig_with_token(
+            &format!("chart-{}", fastrand::u64(..)),
+            reply["status"]["token"].as_str().unwrap(),
+        )
+    }
+
+    fn command(&self, pod: &Value) -> Command {
+        let mut command = Berth::command();
+        command.args(
+            pod["spec"]["containers"][0]["args"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| it.as_str().unwrap()),
+        );
+        command
+            .envs(self.0.cloud().berth_env())
+            .env("BERTH_AWS_ENDPOINT_URL", self.0.cloud().endpoint());
+        command
+    }
+
+    async fn start_pod(&self) -> Berth {
+        let deployment = self.0.api.get(DEPLOYMENTS, "berth").await;
+        Berth::spawn(
+            self.command(&deployment["spec"]["template"]),
+            &self.0.plane,
+            &self.kubeconfig().await,
+        )
+        .ready()
+        .await
+    }
+
+    async fn assert_test_hook_passes(&self) {
+        let hook: Value =
+            serde_saphyr::from_str(&self.helm(&["get", "hooks", "berth"]).await.unwrap()).unwrap();
+        self.0
+            .api
+            .create("/api/v1/namespaces/berth/pods?dryRun=All&fieldValidation=Strict", hook.clone())
+            .await;
+        let mut command = self.command(&hook);
+        command.env("KUBECONFIG", self.kubeconfig().await);
+        let output = output_of(command).await;
+        assert_eq!(output.code, 0, "{output:#?}");
+    }
+
+    /// Each right is `verb resource[/subresource]`, and for a lease also its name.
+    async fn assert_denied(&self, rights: &[&str]) {
+        let never = [
+            "get secrets",
+            "list secrets",
+            "delete pods",
+            "patch pods",
+            "delete persistentvolumes",
+            "delete nodes",
+            "update nodes",
+            "update leases kube-controller-manager",
+        ];
+        for right in never.iter().chain(rights) {
+            let words: Vec<_> = right.split(' ').chain([""]).collect();
+            let (resource, subresource) = words[1].split_once('/').unwrap_or((words[1], ""));
+            let group = match resource {
+                "volumeattachments" => "storage.k8s.io",
+                "leases" => "coordination.k8s.io",
+                _ => "",
+            };
+            let attributes = json!({"verb": words[0], "group": group, "resource": resource, "subresource": subresource, "name": words[2], "namespace": "kube-system"});
+            let review = json!({"spec": {"user": ACCOUNT, "resourceAttributes": attributes}});
+            assert_eq!(
+                self.0
+                    .api
+                    .create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review)
+                    .await["status"]["allowed"],
+                false,
+                "{right}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_first_install_monitors_and_may_change_nothing() {
+    let scene = Scene::aws().await;
+    let (node, volume, release) =
+        (scene.node("n1").await, scene.volume("data").await, Release(&scene));
+    let _stock = (
+        scene.plane.controller_manager(&[STOCK_CONTROLLER]),
+        StockAttacher::for_cloud(&scene.api, std::slice::from_ref(&node)),
+    );
+    let notes =
+        release.set("networkPolicy.enabled=true,grafanaDashboard.enabled=true").await.unwrap();
+    assert!(notes.contains("installed in monitor mode"), "{notes}");
+    assert!(scene.api.get("/api/v1/namespaces/berth/resourcequotas", "berth").await.is_object());
+    let berth = release.start_pod().await;
+    scene.run_pod("db", &node, &volume).await;
+    release.assert_test_hook_passes().await;
+
+    scene.cloud().detach_by_hand(&node.machine, &volume.disk);
+    scene.event("db", "VolumeNotAttached", "").await;
+    let attacher_lease = format!("update leases {EBS_LEASE}");
+    let writes = [
+        "patch nodes",
+        "patch nodes/status",
+        "patch persistentvolumes",
+        "create volumeattachments",
+        "patch volumeattachments",
+        "patch volumeattachments/status",
+        "delete volumeattachments",
+        &attacher_lease,
+    ];
+    release.assert_denied(&writes).await;
+    assert!(!berth.log().contains("forbidden"));
+
+    release.set("fenceNodes=true").await.unwrap();
+    drop(berth);
+    let _berth = release.start_pod().await;
+    scene.power_off(&node);
+    scene.set_ready(&node.name, false).await;
+    scene.event(&node.name, "NodeFenced", "").await;
+    release.assert_denied(&writes[1..]).await;
+}
+
+#[tokio::test]
+async fn an_attacher_does_its_job_on_the_charts_rights() {
+    let scene = Scene::aws().await;
+    let (_stock, release) = (scene.plane.controller_manager(&[STOCK_CONTROLLER]), Release(&scene));
+    release.set("mode=attacher,attacherLeaseNamespace=default").await.unwrap();
+    let berth = release.start_pod().await;
+    let (first, second, volume) = scene.base().await;
+    release.assert_test_hook_passes().await;
+    scene.move_pod("db", &second, &volume).await;
+    scene.mounted(&second, &volume).await;
+    scene.released(&first, &volume).await;
+    release.assert_denied(&["patch nodes", "patch nodes/status", "create volumeattachments"]).await;
+    assert!(!berth.log().contains("forbidden"));
+}
+
+#[tokio::test]
+async fn a_controller_goes_through_upgrade_rollback_and_uninstall_with_work_in_flight() {
+    let scene = Scene::aws().await;
+    let release = Release(&scene);
+    release.set("mode=controller").await.unwrap();
+    let mut berth = release.start_pod().await;
+    let (first, second, volume) = scene.base().await;
+    release.assert_test_hook_passes().await;
+    release.assert_denied(&["patch nodes"]).await;
+
+    let forgotten = release
+        .helm(&["upgrade", "berth", "charts/berth", "--set", "logLevel=debug"])
+        .await
+        .unwrap_err();
+    assert!(forgotten.contains("confirmLeavingMode=controller"), "{forgotten}");
+    let no_cloud = release.set("mode=controller,aws.enabled=false").await.unwrap_err();
+    assert!(no_cloud.contains("Set aws.enabled=true"), "{no_cloud}");
+
+    let begin_a_move = async |to| {
+        scene.cloud().hold_operations(true);
+        scene.move_pod("db", to, &volume).await;
+        eventually("the cloud is detaching", async || scene.cloud().operations_pending() == 1)
+            .await;
+    };
+    for (to, rollback) in [(&second, false), (&first, true)] {
+        begin_a_move(to).await;
+        let changed = if rollback {
+            release.helm(&["rollback", "berth"]).await
+        } else {
+            release.set("mode=controller,logFormat=json").await
+        };
+        changed.unwrap();
+        let successor = release.start_pod().await;
+        assert_eq!(successor.log().starts_with('{'), !rollback);
+        berth.signal(Signal::TERM);
+        assert!(berth.exited().await.success());
+        berth = successor;
+        scene.cloud().hold_operations(false);
+        scene.mounted(to, &volume).await;
+    }
+    assert!(!berth.log().contains("forbidden"));
+
+    scene.released(&second, &volume).await;
+    begin_a_move(&second).await;
+    release.set("mode=monitor,confirmLeavingMode=controller").await.unwrap();
+    release.helm(&["uninstall", "berth"]).await.unwrap();
+    berth.signal(Signal::TERM);
+    assert!(berth.exited().await.success());
+    scene.cloud().hold_operations(false);
+    let _stock = (
+        scene.plane.controller_manager(&[STOCK_CONTROLLER]),
+        StockAttacher::for_cloud(&scene.api, &[first.clone(), second.clone()]),
+    );
+    scene.mounted(&second, &volume).await;
+    scene.released(&first, &volume).await;
+    assert_eq!(scene.api.list(ATTACHMENTS).await.len(), 1);
+}
+
+#[test]
+fn a_wrong_combination_of_values_says_what_to_set() {
+    let cases = [
+        ("image.repository=", "set image.repository"),
+        ("aws.enabled=false", "Set aws.enabled=true or azure.enabled=true"),
+        ("aws.region=", "set aws.region"),
+        ("aws.roleArn=arn,aws.podIdentity=true", "only one of aws.roleArn"),
+        ("azure.enabled=true", "set azure.workloadIdentity.clientId"),
+        (
+            "azure.configSecret.name=a,azure.configHostPath=/b",
+            "only one of azure.configSecret.name",
+        ),
+        ("serviceAccount.create=false", "set serviceAccount.name"),
+        ("extraArgs={--mode=controller}", "from extraArgs"),
+        ("fencenodes=true", "fencenodes"),
+        ("mode=observer", "mode"),
+        ("syncPeriod=30", "syncPeriod"),
+    ];
+    for (values, words) in cases {
+        let output = template(&format!("{VALUES},{values}"));
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && message.contains(words), "{values}: {message}");
+    }
+}
+
+#[test]
+fn identities_and_monitoring_reach_their_objects() {
+    let values = "aws.roleArn=arn,azure.enabled=true,azure.workloadIdentity.clientId=client,azure.configSecret.name=cloud,\
+        serviceMonitor.enabled=true,serviceMonitor.labels.team=a,prometheusRule.enabled=true,prometheusRule.runbookUrl=https://wiki.example/berth";
+    let objects: Vec<Value> = serde_saphyr::from_multiple(
+        str::from_utf8(&template(&format!("{VALUES},{values}")).stdout).unwrap(),
+    )
+    .unwrap();
+    let of = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+
+    let annotations =
+        json!({"eks.amazonaws.com/role-arn": "arn", "azure.workload.identity/client-id": "client"});
+    assert_eq!(of("ServiceAccount")["metadata"]["annotations"], annotations);
+    for pod in [&of("Deployment")["spec"]["template"], of("Pod")] {
+        assert_eq!(pod["metadata"]["labels"]["azure.workload.identity/use"], "true");
+        assert_eq!(pod["spec"]["volumes"][0]["secret"]["secretName"], "cloud");
+        let arguments = pod["spec"]["containers"][0]["args"].to_string();
+        assert!(
+            arguments.contains("--cloud-provider=aws,azure")
+                && arguments.contains("--azure-config="),
+            "{arguments}"
+        );
+    }
+    assert_eq!(of("ServiceMonitor")["metadata"]["labels"]["team"], "a");
+    let rules = &of("PrometheusRule")["spec"]["groups"][0]["rules"];
+    assert_eq!(rules[0]["annotations"]["runbook_url"], "https://wiki.example/berth#berthnoleader");
+    assert!(!rules.to_string().contains("BerthDriverLeaseNotHeld"));
+}
+
+#[test]
+fn every_alert_is_tested_has_a_runbook_entry_and_uses_metrics_that_exist() {
+    let output = program("promtool")
+        .args(["test", "rules"])
+        .arg(repository().join("tests/e2e/alerts.yaml"))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let read = |path: &str| std::fs::read_to_string(repository().join(path)).unwrap();
+    let (alerts, runbook, tests) = (
+        read("charts/berth/files/alerts.yaml"),
+        read("docs/operations.md"),
+        read("tests/e2e/alerts.yaml"),
+    );
+    for name in alerts.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(runbook.contains(&format!("### {name}\n")) && tests.contains(name), "{name}");
+    }
+    let (queries, reference) =
+        (alerts + &read("charts/berth/files/dashboard.json"), read("docs/reference.md"));
+    for metric in queries
+        .split(|c: char| !c.is_ascii_lowercase() && c != '_')
+        .filter(|word| word.starts_with("berth_"))
+    {
+        assert!(reference.contains(&format!("`{metric}`")), "{metric}");
+    }
+}
