@@ -4,11 +4,11 @@ use berth_provider::Urgency;
 use berth_state::{DiskId, Failure, Location, MachineId, Reading, Slot};
 use futures::future::join_all;
 
-use crate::arm::{Arm, Listing, reading};
+use crate::arm::{Arm, ArmError, Listing, Lookup, reading};
 use crate::dialect::{disk_path, vm_path};
 use crate::groups::read_in_groups;
 use crate::id::{Pool, VmPath};
-use crate::model::Vm;
+use crate::model::{Disk, Vm};
 
 /// Up to this many VMs of a pool are read one by one when somebody waits for the answer.
 const FEW: usize = 3;
@@ -41,28 +41,53 @@ async fn verify_pool(
     }
 }
 
+/// Reads the disks first. The VM's own quota is small, so it is read only if they leave a doubt.
 pub(crate) async fn locate(
     arm: &Arm,
     machine: &MachineId,
     disks: &[DiskId],
 ) -> Vec<(DiskId, Reading<Location>)> {
-    let vm = match vm_path(machine.as_str()) {
-        Ok(path) => arm.vm(&path, Urgency::Shared).await.map_err(Failure::new),
-        Err(unserved) => Err(Failure::new(unserved)),
+    let read_disk = async |disk: &DiskId| match disk_path(disk.as_str()) {
+        Ok(path) => reading(arm.disk(&path, Urgency::Shared).await),
+        Err(unserved) => Reading::Unknown(Failure::new(unserved)),
     };
-    let locate = async |disk: &DiskId| match &vm {
-        Ok(vm) => locate_disk(arm, machine, vm.as_ref(), disk).await,
-        Err(failure) => Reading::Unknown(failure.clone()),
-    };
-    let readings = join_all(disks.iter().map(locate)).await;
-    disks.iter().cloned().zip(readings).collect()
+    let records = join_all(disks.iter().map(read_disk)).await;
+    let mut vm = None;
+    let mut readings = Vec::new();
+    for (disk, record) in disks.iter().zip(records) {
+        let reading = match record {
+            Reading::Found(record) if record.is_taken_by_others(machine) => {
+                Reading::Found(Location::Elsewhere(record.holders.into_iter().collect()))
+            }
+            record => {
+                let lookup = match &vm {
+                    Some(lookup) => lookup,
+                    None => vm.insert(read_vm(arm, machine).await),
+                };
+                match lookup {
+                    Ok(vm) => location(machine, vm.as_ref(), disk, record),
+                    Err(error) => Reading::Unknown(Failure::new(error)),
+                }
+            }
+        };
+        readings.push((disk.clone(), reading));
+    }
+    readings
 }
 
-async fn locate_disk(
-    arm: &Arm,
+async fn read_vm(arm: &Arm, machine: &MachineId) -> Lookup<Vm> {
+    let path = vm_path(machine.as_str()).map_err(|why| ArmError::NotSent(Failure::new(why)))?;
+    if !arm.may_locate(&path) {
+        return Err(ArmError::Throttled { retry_after: None });
+    }
+    arm.vm(&path, Urgency::Shared).await
+}
+
+fn location(
     machine: &MachineId,
     vm: Option<&Vm>,
     disk: &DiskId,
+    record: Reading<Disk>,
 ) -> Reading<Location> {
     if let Some(vm) = vm {
         if vm.boot_disk.as_ref() == Some(disk) {
@@ -76,11 +101,7 @@ async fn locate_disk(
             None => {}
         }
     }
-    let path = match disk_path(disk.as_str()) {
-        Ok(path) => path,
-        Err(unserved) => return Reading::Unknown(Failure::new(unserved)),
-    };
-    reading(arm.disk(&path, Urgency::Shared).await).map(|disk| {
+    record.map(|disk| {
         if disk.holders.contains(machine) {
             Location::Changing
         } else {

@@ -30,12 +30,17 @@ use crate::model::{Provisioning, Vm};
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// The pace at which a VM's read quota refills.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// For a VM that is visibly busy, whose more urgent work waits behind this batch. Above
+/// [`PATIENCE`], so that one look falls between the two.
+const LONGEST_WAIT: Duration = Duration::from_secs(70);
+/// For a VM that cannot be read, where no other batch would get further.
+const LONGEST_BLIND_WAIT: Duration = Duration::from_secs(300);
 /// An extension can keep a VM updating for an hour. If no disk has moved after this long, Berth
 /// goes ahead, at the price of preempting that update.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// After queueing for longer than this, the VM and the disks are read again.
 const STALE_AFTER: Duration = Duration::from_secs(2);
+const BUSY: &str = "the VM is still busy with an operation";
 
 pub(crate) async fn apply(arm: &Arm, fallbacks: &Fallbacks, batch: &Batch, report: Report<'_>) {
     let refuse = |disk, why| report(disk, Outcome::Refused(Failure::new(why)));
@@ -94,7 +99,7 @@ impl Job<'_> {
             Ok(Some(vm)) => vm,
             Ok(None) => return self.round_without_vm().await,
             Err(error) if self.tasks.iter().any(|task| task.in_doubt) => {
-                return self.pause(error).await;
+                return self.pause(LONGEST_BLIND_WAIT, error).await;
             }
             Err(error) => return Err(error.outcome()),
         };
@@ -105,7 +110,7 @@ impl Job<'_> {
             Some(_) if had_to_read && self.is_guarded() => Ok(()),
             Some(plan) => self.send(&vm, plan).await,
             None if self.tasks.len() < before => Ok(()),
-            None => self.pause("the VM is still busy with an earlier operation").await,
+            None => self.pause(LONGEST_WAIT, BUSY).await,
         }
     }
 
@@ -120,14 +125,15 @@ impl Job<'_> {
         for task in &mut self.tasks {
             match step(task) {
                 Step::Done(outcome) => {
-                    task.in_doubt = false;
+                    // A disk that could not be read settles nothing.
+                    task.in_doubt &= matches!(task.disk, Some(Err(_)));
                     outcomes.push((task.id().clone(), outcome));
                 }
                 _ => task.in_doubt = true,
             }
         }
         self.finish(outcomes);
-        self.pause("the VM is gone, but the disk still names it as its holder").await
+        self.pause(LONGEST_WAIT, "the VM is gone, but the disk still names it as its holder").await
     }
 
     /// Reads the VM and, to save a round trip, the disks that are about to be attached.
@@ -153,7 +159,7 @@ impl Job<'_> {
         let is_out_of_patience =
             self.waiting_since.is_some_and(|since| since.elapsed() >= PATIENCE)
                 && vm.provisioning == Provisioning::UnderWay
-                && vm.data_disks.iter().all(|entry| vm.vouches_for(entry));
+                && !vm.may_be_moving_disks();
         let scene =
             Scene { machine: &self.batch.machine, vm, at_rest: vm.is_idle() || is_out_of_patience };
         self.tasks.iter_mut().for_each(|task| task.observe(vm));
@@ -193,9 +199,13 @@ impl Job<'_> {
     }
 
     /// Waits before the next look, for longer as the wait goes on.
-    async fn pause(&mut self, reason: impl std::fmt::Display) -> Result<(), Outcome> {
+    async fn pause(
+        &mut self,
+        longest: Duration,
+        reason: impl std::fmt::Display,
+    ) -> Result<(), Outcome> {
         let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
-        if waited >= LONGEST_WAIT {
+        if waited >= longest {
             return Err(Outcome::Refused(Failure::new(reason)));
         }
         if !self.tasks.is_empty() {

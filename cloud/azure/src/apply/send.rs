@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::change;
 use super::plan::{Plan, Purpose};
-use super::task::{Progress, Task};
+use super::task::{Progress, Task, Wish};
 use crate::arm::{Arm, ArmError, Cause, Ending, Rejection, Turn};
 use crate::id::{Pool, VmPath};
 use crate::model::Vm;
@@ -32,6 +32,8 @@ impl Default for Fallbacks {
 
 enum Route {
     Delta,
+    /// This batch found whole-list updates forbidden.
+    DeltaOnly,
     WholeList {
         /// Why not the other, if this batch found out.
         delta_refusal: Option<Rejection>,
@@ -95,7 +97,8 @@ impl<'a> Sender<'a> {
         plan: &Plan,
         tasks: &mut [Task<'_>],
     ) -> Result<Vec<(DiskId, Outcome)>, Outcome> {
-        let is_delta = matches!(self.route, Route::Delta) && plan.purpose != Purpose::Reapply;
+        let is_delta = matches!(self.route, Route::Delta | Route::DeltaOnly)
+            && plan.purpose != Purpose::Reapply;
         let update = if is_delta {
             change::delta(self.vm, &plan.changes)
         } else {
@@ -110,17 +113,16 @@ impl<'a> Sender<'a> {
                 self.note_sent(plan.purpose, &mut carried);
                 ending
             }
-            Err(ArmError::Rejected(rejection))
-                if is_delta && rules_out_the_call(&rejection, plan) =>
-            {
-                self.route = Route::WholeList { delta_refusal: Some(rejection) };
-                return Ok(Vec::new());
-            }
-            Err(ArmError::Rejected(rejection)) => Ending::Failed(rejection),
+            Err(ArmError::Rejected(rejection)) => match self.reroute(rejection, plan) {
+                Some(rejection) => Ending::Failed(rejection),
+                None => return Ok(Vec::new()),
+            },
             Err(error) => return Err(error.outcome()),
         };
 
         let progress = match (ending, plan.purpose) {
+            // The disks that it carries are in doubt, so for them this becomes `Unknown`.
+            (Ending::Pending, _) => return Err(Outcome::Refused(Failure::new(super::BUSY))),
             (Ending::Succeeded, Purpose::Clear) => return Ok(Vec::new()),
             (Ending::Succeeded, _) => Progress::Succeeded,
             (Ending::Failed(rejection), _) if self.is_worth_a_retry(&rejection) => {
@@ -136,6 +138,34 @@ impl<'a> Sender<'a> {
         };
         carried.iter_mut().for_each(|task| task.progress = progress.clone());
         Ok(Vec::new())
+    }
+
+    /// Changes the route if an immediate refusal calls for that. Gives the refusal to act on, or
+    /// none if the same work is to go the other way.
+    fn reroute(&mut self, rejection: Rejection, plan: &Plan) -> Option<Rejection> {
+        let names_a_disk = plan.carried.iter().any(|disk| rejection.names(disk));
+        let rules_out_the_call = match rejection.cause() {
+            Cause::Forbidden => true,
+            Cause::NotOffered => !names_a_disk,
+            _ => false,
+        };
+        match &mut self.route {
+            _ if plan.purpose == Purpose::Reapply => Some(rejection),
+            Route::Delta if rules_out_the_call => {
+                self.route = Route::WholeList { delta_refusal: Some(rejection) };
+                None
+            }
+            // The first refusal may be about one disk, or name the narrower right to ask for.
+            Route::WholeList { delta_refusal: first @ Some(_) }
+                if rejection.lacks_a_right() && !names_a_disk =>
+            {
+                tracing::warn!(vm = %self.vm, %rejection, "attachDetachDataDisks was refused, and a whole-list update is forbidden");
+                let first = first.take();
+                self.route = Route::DeltaOnly;
+                first
+            }
+            _ => Some(rejection),
+        }
     }
 
     fn note_sent(&mut self, purpose: Purpose, carried: &mut [&mut Task<'_>]) {
@@ -169,11 +199,12 @@ impl<'a> Sender<'a> {
         let cause = rejection.cause();
         let is_named = |task: &Task<'_>| rejection.names(task.id());
         let mut listed = vm.data_disks.iter().filter_map(|entry| entry.disk.as_ref());
-        let names_a_bystander =
-            !carried.iter().any(|task| is_named(task)) && listed.any(|disk| rejection.names(disk));
+        let names_none = !carried.iter().any(|task| is_named(task));
+        let names_a_bystander = names_none && listed.any(|disk| rejection.names(disk));
         let blames_all = carried.len() == 1
             || names_a_bystander
-            || matches!(cause, Cause::Forbidden | Cause::Frozen | Cause::Contention);
+            || cause == Cause::Contention
+            || names_none && matches!(cause, Cause::Forbidden | Cause::Frozen);
         let is_at_fault = |task: &Task<'_>| blames_all || is_named(task);
         if !carried.iter().any(|task| is_at_fault(task)) {
             let (first, second) = carried.split_at_mut(carried.len() / 2);
@@ -181,32 +212,19 @@ impl<'a> Sender<'a> {
             second.iter_mut().for_each(|task| task.cohort = 2 * self.updates + 1);
             return;
         }
-        let failure = match (&self.route, cause) {
-            // The narrower permission is the one to ask for.
-            (Route::WholeList { delta_refusal: Some(first) }, Cause::Forbidden)
-                if first.cause() == Cause::Forbidden =>
-            {
-                Failure::new(first)
-            }
-            _ => Failure::new(rejection),
-        };
+        let failure = Failure::new(rejection);
         for task in carried.iter_mut().filter(|task| is_at_fault(task)) {
-            task.progress = Progress::Failed(match cause {
-                Cause::Full { .. } if task.is_attach() => Outcome::NodeFull,
-                Cause::HeldElsewhere if task.is_attach() && !names_a_bystander => {
+            task.progress = Progress::Failed(match (cause, task.wish) {
+                (Cause::Full { .. }, Wish::Attach(_)) => Outcome::NodeFull,
+                // Two VMs that attach a shared disk at once get this too, and need only try again.
+                (Cause::HeldElsewhere, Wish::Attach(attach))
+                    if !attach.shared && !names_a_bystander =>
+                {
                     Outcome::HeldElsewhere(Vec::new())
                 }
                 _ => Outcome::Refused(failure.clone()),
             });
         }
-    }
-}
-
-fn rules_out_the_call(rejection: &Rejection, plan: &Plan) -> bool {
-    match rejection.cause() {
-        Cause::Forbidden => true,
-        Cause::NotOffered => !plan.carried.iter().any(|disk| rejection.names(disk)),
-        _ => false,
     }
 }
 

@@ -98,8 +98,12 @@ impl<'a> Task<'a> {
 
     /// The list is Azure's goal, so any later update would complete what is unfinished in it.
     pub(super) fn observe(&mut self, vm: &Vm) {
-        self.in_doubt = matches!(self.progress, Progress::Unseen(_))
-            || vm.entry(self.id()).is_some_and(|entry| entry.leaving || self.is_attach());
+        let is_unfinished = match vm.entry(self.id()) {
+            Some(entry) => entry.leaving || self.is_attach(),
+            // An update can drop an entry long before the disk is free.
+            None => !self.is_attach() && vm.provisioning != Provisioning::Succeeded,
+        };
+        self.in_doubt = is_unfinished || matches!(self.progress, Progress::Unseen(_));
     }
 
     /// `outcome`, unless it would promise an end that is not certain.
@@ -179,8 +183,12 @@ impl<'a> Task<'a> {
     }
 
     fn begin_detach(&self, detach: &Detach, entry: &DataDisk, scene: &Scene<'_>) -> Step {
-        // Force is for a VM that is stuck, so it does not wait for that VM.
-        let overtakes = detach.force && !entry.forced && matches!(self.progress, Progress::Open);
+        // Force is for a VM that is stuck, so it does not wait for that VM. Nor does a failover.
+        let is_failover = scene.vm.power == Power::Stopped
+            && scene.vm.provisioning == Provisioning::UnderWay
+            && !entry.leaving;
+        let overtakes = (detach.force && !entry.forced || is_failover)
+            && matches!(self.progress, Progress::Open);
         let may_send = scene.at_rest || overtakes;
         if entry.leaving && !may_send {
             return Step::Wait;

@@ -1,6 +1,6 @@
 //! States that are hard to stage in a simulator.
 
-use berth_state::{Attach, Detach, MachineId, Outcome};
+use berth_state::{Attach, Detach, MachineId, Outcome, Power};
 use serde_json::Value;
 
 use super::task::{Progress, Scene, Step, Task, Wish};
@@ -86,4 +86,19 @@ fn no_outcome_promises_an_end_while_the_entry_is_leaving() {
     let mut task = task(Wish::Detach(&detach), &[MACHINE]);
     task.observe(&vm("Failed", &[leaving(false)], &[]));
     assert!(matches!(task.honest(Outcome::NotStopped), Outcome::Unknown(_)));
+}
+
+#[test]
+fn no_outcome_promises_an_end_while_a_dropped_entry_is_unconfirmed() {
+    let detach = detach(false);
+    let mut task = task(Wish::Detach(&detach), &[MACHINE]);
+    task.observe(&vm("Updating", &[], &[]));
+    let throttled = Outcome::Throttled { retry_after: None };
+    assert!(matches!(task.honest(throttled), Outcome::Unknown(_)));
+}
+
+#[test]
+fn a_detach_that_is_under_way_on_a_stopped_vm_is_not_sent_again() {
+    let vm = Vm { power: Power::Stopped, ..vm("Updating", &[leaving(false)], &[]) };
+    assert_eq!(step(&task(Wish::Detach(&detach(false)), &[MACHINE]), &vm), Step::Wait);
 }

@@ -152,6 +152,11 @@ impl Rejection {
         }
     }
 
+    /// Whether a right is missing, be it for the call or for something that the call links to.
+    pub(crate) fn lacks_a_right(&self) -> bool {
+        self.status == Some(StatusCode::FORBIDDEN)
+    }
+
     /// Whether the error mentions this disk, by its name alone or within an ID.
     pub(crate) fn names(&self, disk: &DiskId) -> bool {
         let name = disk.as_str().rsplit('/').next().unwrap_or_default();

@@ -15,8 +15,10 @@ use super::{Arm, ArmError, Call, Listing, Lookup};
 use crate::id::VmPath;
 
 /// 25,000 VMs, in the smallest pages that Azure is known to send.
-const MAX_PAGES: usize = 500;
+const MAX_PAGES: u32 = 500;
 const LONGEST_LISTING: Duration = Duration::from_secs(600);
+/// Its first page is this old when the caller gets it.
+const LONGEST_GLANCE: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,12 +41,46 @@ struct Census<'a, T> {
     found: HashMap<VmPath, Result<T, ArmError>>,
     /// An entry had no readable ID, so it may be any of the VMs that seem to be missing.
     has_stranger: bool,
+    /// Counts the one that is being asked for.
+    pages: u32,
+}
+
+/// What a listing showed without waiting for its quota.
+pub(crate) struct Glance<T> {
+    /// One for each VM, in their order. `None` proves nothing.
+    pub(crate) found: Vec<Option<T>>,
+    /// The least that it takes to see them all.
+    pub(crate) pages: u32,
+    pub(crate) was_throttled: bool,
 }
 
 impl Arm {
     /// Whether the first page can be asked for without a wait.
     pub(crate) fn may_list(&self, listing: &Listing) -> bool {
         quota(listing).is_none_or(|quota| self.pacer.is_ready(&quota))
+    }
+
+    /// Whether this many pages need no wait, and leave verification some of the quota.
+    pub(crate) fn can_spare_pages(&self, listing: &Listing, pages: u32) -> bool {
+        quota(listing).is_none_or(|quota| self.pacer.can_spare(&quota, pages))
+    }
+
+    /// Lists for as long as pages can be spared.
+    pub(crate) async fn glance<T: Clone>(
+        &self,
+        listing: &Listing,
+        vms: &[VmPath],
+        parse: fn(&[u8]) -> serde_json::Result<T>,
+    ) -> Glance<T> {
+        let mut census = Census::new(vms, parse);
+        let may_go_on = || self.can_spare_pages(listing, 1);
+        let paged = self.page_through(listing, &mut census, Urgency::Shared, may_go_on);
+        let ended = timeout(LONGEST_GLANCE, paged).await;
+        Glance {
+            found: vms.iter().map(|vm| census.lookup(vm).ok().flatten()).collect(),
+            pages: census.pages,
+            was_throttled: matches!(ended, Ok(Err(ArmError::Throttled { .. }))),
+        }
     }
 
     /// One lookup for each of `vms`, in their order. A page that fails fails them all.
@@ -55,13 +91,9 @@ impl Arm {
         parse: fn(&[u8]) -> serde_json::Result<T>,
         urgency: Urgency,
     ) -> Result<Vec<Lookup<T>>, ArmError> {
-        let mut census = Census {
-            wanted: vms.iter().collect(),
-            parse,
-            found: HashMap::new(),
-            has_stranger: false,
-        };
-        let paged = timeout(LONGEST_LISTING, self.page_through(listing, &mut census, urgency));
+        let mut census = Census::new(vms, parse);
+        let paged =
+            timeout(LONGEST_LISTING, self.page_through(listing, &mut census, urgency, || true));
         paged.await.map_err(|_| cut_short("took over ten minutes"))??;
         Ok(vms.iter().map(|vm| census.lookup(vm)).collect())
     }
@@ -71,6 +103,7 @@ impl Arm {
         listing: &Listing,
         census: &mut Census<'_, T>,
         urgency: Urgency,
+        may_go_on: impl Fn() -> bool,
     ) -> Result<(), ArmError> {
         let subscription = match listing {
             Listing::Pool(pool) => &pool.group.subscription,
@@ -80,6 +113,10 @@ impl Arm {
         let call = Call { name: "ListVirtualMachines", quota: quota(listing) };
         let mut draft = self.requests.first_page(listing).await?;
         for number in 0..MAX_PAGES {
+            census.pages += 1;
+            if !may_go_on() {
+                return Err(ArmError::Throttled { retry_after: None });
+            }
             budget.lists.reserve(urgency).await?;
             let reply = match self.read(subscription, &call, draft, urgency).await {
                 // The scale set or the resource group is gone.
@@ -100,7 +137,12 @@ impl Arm {
     }
 }
 
-impl<T: Clone> Census<'_, T> {
+impl<'a, T: Clone> Census<'a, T> {
+    fn new(vms: &'a [VmPath], parse: fn(&[u8]) -> serde_json::Result<T>) -> Self {
+        let wanted = vms.iter().collect();
+        Self { wanted, parse, found: HashMap::new(), has_stranger: false, pages: 0 }
+    }
+
     fn count(&mut self, json: &[u8]) {
         let identity = serde_json::from_slice::<Identity>(json).ok();
         match identity.and_then(|identity| VmPath::parse(&identity.id)) {
@@ -130,7 +172,8 @@ fn quota(listing: &Listing) -> Option<Key> {
         Listing::Pool(pool) if pool.scale_set.is_some() => {
             Some((Meter::ListScaleSet, pool.to_string()))
         }
-        _ => None,
+        Listing::Pool(_) => None,
+        Listing::Statuses { subscription } => Some((Meter::ListStatuses, subscription.clone())),
     }
 }
 

@@ -6,6 +6,7 @@ mod listing;
 mod operation;
 mod pacer;
 mod request;
+mod shares;
 mod subscriptions;
 
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use crate::model::{Disk, Vm};
 
 pub(crate) struct Arm {
     http: Http,
-    tokens: Tokens,
+    tokens: Arc<Tokens>,
     requests: Requests,
     subscriptions: Subscriptions,
     pacer: Pacer,
@@ -52,7 +53,7 @@ impl Arm {
         Ok(Self {
             requests: Requests::new(&endpoint),
             http: Http::new(endpoint)?,
-            tokens,
+            tokens: Arc::new(tokens),
             pacer: Pacer::new(host.budget_settings()),
             subscriptions: Subscriptions::new(host),
         })
@@ -72,13 +73,6 @@ impl Arm {
         lookup(reply.await, "the disk", Disk::parse)
     }
 
-    /// Claims one read of the VM for a caller that only watches it, if one is to be had at once.
-    /// Watchers get a share of the quota, so that they cannot hold up an attach or a detach.
-    pub(crate) fn may_watch(&self, vm: &VmPath) -> bool {
-        self.pacer.is_ready(&(Meter::Get, vm.to_string()))
-            && self.pacer.try_take(&(Meter::Watch, vm.to_string()))
-    }
-
     pub(crate) async fn turn(&self, vm: &VmPath, urgency: Urgency) -> Result<Turn, ArmError> {
         let subscription = self.subscriptions.get(&vm.pool.group.subscription)?;
         self.pacer.take(&(Meter::Update, vm.to_string())).await?;
@@ -86,7 +80,7 @@ impl Arm {
         Ok(Turn(subscription))
     }
 
-    /// Sends an update and follows it to its end. An error means that it was not accepted.
+    /// Sends an update and follows it. An error means that it was not accepted.
     pub(crate) async fn update(
         &self,
         turn: Turn,

@@ -1,4 +1,4 @@
-//! Follows a long-running operation to its end.
+//! Follows a long-running operation to its end, or for a minute.
 
 use std::time::Duration;
 
@@ -20,7 +20,8 @@ const EARLY_POLLS: [u64; 12] =
     [10, 200, 700, 1400, 2200, 3200, 4400, 5800, 7400, 9200, 11_500, 14_500];
 const STEADY_POLL: Duration = Duration::from_secs(4);
 const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(60);
-const LONGEST_OPERATION: Duration = Duration::from_secs(600);
+/// A VM has one batch at a time, so more urgent work waits for as long as this one is followed.
+const FOLLOWED_FOR: Duration = Duration::from_secs(60);
 /// After this many in a row, the VM itself is the better witness.
 const MAX_FAILED_POLLS: u32 = 6;
 
@@ -28,6 +29,8 @@ const MAX_FAILED_POLLS: u32 = 6;
 pub(crate) enum Ending {
     Succeeded,
     Failed(Rejection),
+    /// Azure says that it is still under way.
+    Pending,
     /// The operation may be running, may have ended, or may never have begun.
     Unseen(Failure),
 }
@@ -58,7 +61,7 @@ impl Arm {
         let start = Instant::now();
         let mut requested = accepted.retry_after();
         let mut failed_polls = 0;
-        while start.elapsed() < LONGEST_OPERATION {
+        loop {
             let requested_pause = requested.take().unwrap_or_default().min(LONGEST_REQUESTED_PAUSE);
             sleep(pause_at(start.elapsed()).max(requested_pause)).await;
             let reply =
@@ -69,6 +72,7 @@ impl Arm {
             });
             match polled {
                 Ok(Some(ending)) => return ending,
+                Ok(None) if start.elapsed() >= FOLLOWED_FOR => return Ending::Pending,
                 Ok(None) => failed_polls = 0,
                 Err(ArmError::Rejected(rejection)) => return monitor.rejected(rejection),
                 Err(error) if failed_polls + 1 == MAX_FAILED_POLLS => {
@@ -77,7 +81,6 @@ impl Arm {
                 Err(_) => failed_polls += 1,
             }
         }
-        unseen("it has not ended after ten minutes")
     }
 }
 

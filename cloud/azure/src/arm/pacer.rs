@@ -1,4 +1,4 @@
-//! The quotas that Azure keeps for each VM and scale set.
+//! The quotas that Azure keeps for each VM and scale set, and Berth's shares of them.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -21,7 +21,13 @@ pub(super) enum Meter {
     Get,
     /// The part of [`Self::Get`] that reads may use when no attach or detach depends on them.
     Watch,
+    /// Another part, so that looking for a disk cannot hide a power-off.
+    Locate,
+    /// The part of a subscription's reads that may go to the power of single VMs.
+    PowerReads,
     ListScaleSet,
+    /// The part of a subscription's listings that may go to power states.
+    ListStatuses,
 }
 
 /// One quota of the resource with this ID.
@@ -69,6 +75,18 @@ impl Pacer {
         ledger.usage.get(key).is_none_or(|usage| self.wait(key.0, usage).is_zero())
     }
 
+    /// Whether this many tokens could be taken at once, and still leave a third of the burst.
+    pub(super) fn can_spare(&self, key: &Key, tokens: u32) -> bool {
+        let (per_token, spare_tokens) = self.rate(key.0);
+        let burst = spare_tokens + 1;
+        let mut ledger = lock(&self.ledger);
+        let usage = ledger.usage_of(key);
+        let now = Instant::now();
+        let debt = usage.full_at.saturating_duration_since(now) + per_token * tokens;
+        let fits = !self.settings.enabled || debt <= per_token * (burst - burst / 3);
+        fits && usage.held_until <= now
+    }
+
     /// Azure says that the quota is used up, which others may have done.
     pub(super) fn hold(&self, key: &Key, retry_after: Option<Duration>) {
         let pause = retry_after.unwrap_or(self.rate(key.0).0).min(LONGEST_HOLD);
@@ -106,7 +124,10 @@ impl Pacer {
             Meter::Poll => (45.0, 15.0, 1.0),
             Meter::Get => (36.0, 12.0, 1.0),
             Meter::Watch => (36.0, 12.0, self.settings.read_share),
+            Meter::Locate => (36.0, 12.0, self.settings.read_share / 2.0),
+            Meter::PowerReads => (250.0, 1500.0, self.settings.read_share / 2.0),
             Meter::ListScaleSet => (30.0, 10.0, self.settings.read_share),
+            Meter::ListStatuses => (900.0, 300.0, self.settings.read_share / 2.0),
         };
         let per_token = Duration::try_from_secs_f64(60.0 / (per_minute * share));
         // One token is left over, since requests do not arrive as evenly as they leave.

@@ -50,7 +50,7 @@ pub(crate) enum Update {
 }
 
 /// The VMs that one listing is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Listing {
     /// With their disks and, in a uniform scale set, their status.
     Pool(Pool),

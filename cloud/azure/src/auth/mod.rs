@@ -12,6 +12,7 @@ use azure_identity_core::time::OffsetDateTime;
 use berth_provider::SetupError;
 use berth_state::Failure;
 use reqwest::header::HeaderValue;
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::login::{Login, Proof};
@@ -20,6 +21,8 @@ use crate::http::Http;
 use crate::lock;
 
 const LONGEST_LOGIN: Duration = Duration::from_secs(20);
+/// A token with less than this left could expire on its way.
+const LAST_MOMENTS: Duration = Duration::from_secs(10);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// Spares the login service when logins fail, or when ARM rejects every token.
 const PAUSE_BETWEEN_LOGINS: Duration = Duration::from_secs(2);
@@ -30,8 +33,10 @@ pub(crate) struct Tokens {
     transport: Arc<LoginTransport>,
     token: Mutex<Option<Token>>,
     /// Locked for the length of a renewal.
-    last_failure: tokio::sync::Mutex<Option<(Instant, Failure)>>,
+    last_failure: Arc<tokio::sync::Mutex<LastFailure>>,
 }
+
+type LastFailure = Option<(Instant, Failure)>;
 
 #[derive(Clone)]
 struct Token {
@@ -39,6 +44,7 @@ struct Token {
     issued: Instant,
     renew_at: Instant,
     expires: Instant,
+    was_rejected: bool,
 }
 
 impl Tokens {
@@ -46,22 +52,30 @@ impl Tokens {
         let transport = Arc::new(LoginTransport(Http::new(login.endpoint().clone())?));
         // Files that cannot be used are better reported at the start than at the first attach.
         login.credential(&transport).map_err(|failure| SetupError(failure.to_string()))?;
-        Ok(Self {
-            login,
-            scope,
-            transport,
-            token: Mutex::default(),
-            last_failure: tokio::sync::Mutex::default(),
-        })
+        Ok(Self { login, scope, transport, token: Mutex::default(), last_failure: Arc::default() })
     }
 
     /// The value of the `Authorization` header.
-    pub(crate) async fn authorization(&self) -> Result<HeaderValue, Failure> {
-        let mut last_failure = match (self.last_failure.try_lock(), self.valid()) {
-            (Ok(renewal), _) => renewal,
-            (Err(_), Some(token)) => return Ok(token.header),
-            (Err(_), None) => self.last_failure.lock().await,
+    pub(crate) async fn authorization(self: &Arc<Self>) -> Result<HeaderValue, Failure> {
+        let Some(token) = self.valid() else {
+            return self.renew(self.last_failure.clone().lock_owned().await).await;
         };
+        if Instant::now() >= token.renew_at
+            && let Ok(renewal) = self.last_failure.clone().try_lock_owned()
+        {
+            if token.was_rejected || token.expires <= Instant::now() + LAST_MOMENTS {
+                return self.renew(renewal).await;
+            }
+            let tokens = self.clone();
+            tokio::spawn(async move { tokens.renew(renewal).await });
+        }
+        Ok(token.header)
+    }
+
+    async fn renew(
+        &self,
+        mut last_failure: OwnedMutexGuard<LastFailure>,
+    ) -> Result<HeaderValue, Failure> {
         if let Some(token) = self.valid().filter(|token| Instant::now() < token.renew_at) {
             return Ok(token.header);
         }
@@ -81,6 +95,7 @@ impl Tokens {
     /// ARM did not accept the token, so get another soon.
     pub(crate) fn rejected(&self) {
         if let Some(token) = &mut *lock(&self.token) {
+            token.was_rejected = true;
             token.renew_at = token.renew_at.min(token.issued + PAUSE_BETWEEN_LOGINS);
         }
     }
@@ -107,6 +122,12 @@ impl Tokens {
         header.set_sensitive(true);
         let lifetime = Duration::try_from(token.expires_on - OffsetDateTime::now_utc());
         let lifetime = lifetime.unwrap_or_default().min(LONGEST_LIFETIME);
-        Ok(Token { header, issued, renew_at: issued + lifetime / 2, expires: issued + lifetime })
+        Ok(Token {
+            header,
+            issued,
+            renew_at: issued + lifetime / 2,
+            expires: issued + lifetime,
+            was_rejected: false,
+        })
     }
 }

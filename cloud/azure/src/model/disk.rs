@@ -27,6 +27,11 @@ impl Disk {
         self.holders.iter().any(may_be)
     }
 
+    /// Other machines have every share, so the disk is neither on this one nor arriving.
+    pub(crate) fn is_taken_by_others(&self, machine: &MachineId) -> bool {
+        self.holders.len() >= self.max_shares.max(1) && !self.may_be_held_by(machine)
+    }
+
     pub(crate) fn parse(json: &[u8]) -> serde_json::Result<Self> {
         let wire: Wire = serde_json::from_slice(json)?;
         let properties = wire.properties;

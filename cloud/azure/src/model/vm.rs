@@ -82,6 +82,12 @@ impl Vm {
         !entry.leaving && witnesses.contains(&Some(Provisioning::Succeeded))
     }
 
+    /// Whether any disk may be arriving or leaving. One without a status may be; a failed one is not.
+    pub(crate) fn may_be_moving_disks(&self) -> bool {
+        let has_failed = |entry: &DataDisk| entry.provisioning == Some(Provisioning::Failed);
+        self.data_disks.iter().any(|entry| !self.vouches_for(entry) && !has_failed(entry))
+    }
+
     pub(crate) fn is_settled(&self, entry: &DataDisk) -> bool {
         self.is_idle() && self.vouches_for(entry)
     }

@@ -121,3 +121,17 @@ async fn a_refusal_that_is_about_the_vm_is_not_split() {
     }
     assert!(azure.mutations().len() <= 1);
 }
+
+#[tokio::test]
+async fn a_lock_or_a_missing_right_on_one_disk_holds_back_no_other() {
+    for (status, code) in [(409, "ScopeLocked"), (403, "AuthorizationFailed")] {
+        let azure = Azure::plain().await;
+        let (node, disks) = (azure.node(8), azure.disks(3));
+        azure.arm.refuse_disk(&disks[2], status, code, &format!("Scope '{}'.", disks[2].handle));
+
+        let outcomes = azure.apply(&azure.batch(&node, &disks, &[])).await;
+
+        azure.assert_attached(&outcomes, &node, &disks[..2]);
+        assert_refused(&outcomes[&azure.disk_id(&disks[2])], code);
+    }
+}

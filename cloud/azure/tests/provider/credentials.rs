@@ -12,7 +12,7 @@ use rcgen::{CertificateParams, KeyPair, PKCS_RSA_SHA256};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::support::{Azure, args, assert_refused};
+use crate::support::{Azure, args, assert_refused, hurried, skip};
 
 fn file(text: &str) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
@@ -130,12 +130,26 @@ async fn a_token_is_used_on_while_its_renewal_fails() {
     let node = azure.node(8);
     assert!(can_read(&azure, &node).await);
     azure.arm.inject(FaultRule::new(Fault::ServerError).on(CallKind::Token));
-    tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(40 * 60)).await;
-    tokio::time::resume();
+    skip(Duration::from_secs(40 * 60)).await;
 
     assert!(can_read(&azure, &node).await);
-    assert_eq!(azure.count("Token"), 2);
+    eventually(async || azure.count("Token") == 2).await;
+    assert!(can_read(&azure, &node).await);
+}
+
+#[tokio::test]
+async fn a_hanging_login_holds_up_no_caller_with_a_valid_token() {
+    let azure = Azure::plain().await;
+    let node = azure.node(8);
+    assert!(can_read(&azure, &node).await);
+    let hang = Fault::Delay(Duration::from_secs(15));
+    azure.arm.inject(FaultRule::new(hang).on(CallKind::Token));
+    skip(Duration::from_secs(40 * 60)).await;
+
+    assert!(can_read(&azure, &node).await);
+    assert_eq!(azure.arm.tokens_issued().len(), 1);
+
+    hurried(eventually(async || azure.arm.tokens_issued().len() == 2)).await;
 }
 
 #[tokio::test]

@@ -99,3 +99,12 @@ async fn a_shared_disk_with_no_share_left_names_its_holders() {
     let outcome = azure.attach_with(&azure.node(8), &disk, |a| a.shared = true).await;
     assert_eq!(outcome, Outcome::HeldElsewhere(holders.into()));
 }
+
+#[tokio::test]
+async fn a_race_for_a_shared_disk_with_shares_left_is_not_a_holder() {
+    let azure = Azure::plain().await;
+    let disk = azure.arm.add_shared_disk();
+    azure.arm.refuse_disk(&disk, 409, "ConflictingUserInput", "The disk is already owned.");
+    let outcome = azure.attach_with(&azure.node(8), &disk, |a| a.shared = true).await;
+    assert_refused(&outcome, "ConflictingUserInput");
+}

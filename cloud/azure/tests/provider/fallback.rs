@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use berth_contract::TestHost;
-use berth_sim::{Cloud, DeltaCall, Quirks};
+use berth_sim::{CallKind, Cloud, DeltaCall, Fault, FaultRule, Quirks};
 use berth_state::Outcome;
 
-use crate::support::{Azure, KINDS, in_every_azure};
+use crate::support::{Azure, KINDS, assert_refused, in_every_azure};
 
 #[tokio::test]
 async fn the_fallback_is_taken_however_the_call_is_refused_and_then_remembered() {
@@ -60,4 +60,31 @@ async fn a_disk_that_another_writer_adds_meanwhile_is_kept() {
         assert_eq!(azure.arm.disk_at(&node, "7"), Some(rival));
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_forbidden_fallback_returns_to_the_first_refusal_and_splits() {
+    let azure = Azure::plain().await;
+    let (node, disks) = (azure.node(8), azure.disks(3));
+    let leaving = azure.disk_on(&node);
+    azure.arm.refuse_disk(&disks[2], 400, "BadRequest", "This kind of disk is not supported.");
+    azure.arm.inject(FaultRule::new(Fault::Forbidden).on(CallKind::Attach).after(1).times(1));
+
+    let outcomes = azure.apply(&azure.batch(&node, &disks, std::slice::from_ref(&leaving))).await;
+
+    azure.assert_attached(&outcomes, &node, &disks[..2]);
+    assert_eq!(outcomes[&azure.disk_id(&leaving)], Outcome::Detached);
+    assert_refused(&outcomes[&azure.disk_id(&disks[2])], "not supported");
+    assert_eq!(azure.count("PatchVm"), 1);
+}
+
+#[tokio::test]
+async fn with_both_calls_forbidden_the_narrower_right_is_named() {
+    let azure = Azure::plain().await;
+    azure.arm.set_delta_call(DeltaCall::Forbidden);
+    azure.arm.inject(FaultRule::new(Fault::Forbidden).on(CallKind::Attach).after(1));
+    for outcome in azure.apply(&azure.batch(&azure.node(8), &azure.disks(4), &[])).await.values() {
+        assert_refused(outcome, "attachDetachDataDisks/action");
+    }
+    assert_eq!(azure.mutations().len(), 2);
 }

@@ -3,12 +3,14 @@
 #![expect(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod batches;
+mod busy;
 mod contract;
 mod credentials;
 mod disks;
 mod fallback;
 mod luns;
 mod operations;
+mod quotas;
 mod reads;
 mod replies;
 mod support;

@@ -151,7 +151,7 @@ async fn asking_for_power_too_often_stays_inside_the_quotas() {
 
 #[tokio::test]
 async fn stopped_is_never_answered_from_memory() {
-    let azure = Azure::plain().await;
+    let azure = Azure::start(VmKind::Uniform, Quirks::none(), TestHost::new()).await;
     let node = azure.node(8);
     azure.arm.set_power_state(&node, PowerState::Deallocated);
     for _ in 0..60 {

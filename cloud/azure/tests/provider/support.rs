@@ -1,5 +1,6 @@
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_azure::{Args, Environment};
 use berth_contract::{Fixture, Outcomes, TestHost};
@@ -109,4 +110,22 @@ pub(crate) fn assert_refused(outcome: &Outcome, with: &str) {
         matches!(outcome, Outcome::Refused(failure) if failure.0.contains(with)),
         "{outcome:?}"
     );
+}
+
+/// Moves the provider's clock on. The simulator's stays, so its quotas do not refill.
+pub(crate) async fn skip(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
+/// Runs `work` on a fast clock, in steps too small to time a request out.
+pub(crate) async fn hurried<T>(work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    loop {
+        match tokio::time::timeout(Duration::from_millis(5), &mut work).await {
+            Ok(result) => return result,
+            Err(_) => skip(Duration::from_millis(200)).await,
+        }
+    }
 }

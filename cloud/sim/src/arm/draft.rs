@@ -27,6 +27,9 @@ impl<'a> Draft<'a> {
     pub(super) fn attach(&mut self, arrival: &Arrival, link: Link) -> Result<u8> {
         let disk = self.disk(&arrival.id)?;
         let key = Key::new(&arrival.id);
+        if let Some(refusal) = &disk.refusal {
+            return Err(refusal.clone());
+        }
         if disk.forbidden {
             let what = format!("an action on the linked scope '{}'", arrival.id);
             return Err(Error::forbidden("LinkedAuthorizationFailed", &what));

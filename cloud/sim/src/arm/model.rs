@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, time::Instant};
 use serde_json::Value;
 
 use super::{
+    error::Error,
     key::{Key, last_segment},
     spec::{DiskSettings, DiskSpec, Oddity, OperationFailure, Placement, PowerState, VmKind},
 };
@@ -115,6 +116,8 @@ pub(super) struct ManagedDisk {
     /// The id of a deleted VM that `managedBy` may still name, and when it was deleted.
     pub(super) orphaned_by: Option<(String, Instant)>,
     pub(super) forbidden: bool,
+    /// The answer to every attach.
+    pub(super) refusal: Option<Error>,
     pub(super) busy: bool,
 }
 
@@ -127,6 +130,7 @@ impl ManagedDisk {
             boots: None,
             orphaned_by: None,
             forbidden: false,
+            refusal: None,
             busy: false,
         }
     }

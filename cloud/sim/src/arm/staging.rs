@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use serde_json::Value;
 
 use super::{
     Arm, DataDisk, DeltaCall, DiskSpec, Oddity, OperationFailure, Placement, PowerState, Quirks,
     TokenRequest,
+    error::Error,
     key::Key,
     model::{Entry, ManagedDisk, Vm},
 };
@@ -130,6 +132,12 @@ impl Arm {
     /// Makes detaches that are not forced fail, and leave the disk attached but `toBeDetached`.
     pub fn set_busy(&self, disk: &Disk, busy: bool) {
         self.edit_disk(disk, |disk| disk.busy = busy);
+    }
+
+    /// Refuses every update that attaches this disk.
+    pub fn refuse_disk(&self, disk: &Disk, status: u16, code: &'static str, message: &str) {
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
+        self.edit_disk(disk, |disk| disk.refusal = Some(Error::new(status, code, message)));
     }
 
     /// Takes away the rights to read the disk and to attach it.
