@@ -103,6 +103,10 @@ impl Engine {
         {
             self.agenda.mark_pair(key);
         }
+        // A disk that dangles here is recovered by a pair of another node.
+        for (_, machine) in self.machines_of(node) {
+            actual.pairs_on_machine(&machine).for_each(|(key, _)| self.agenda.mark_pair(key));
+        }
         self.agenda.mark(Item::Node(node.clone()));
     }
 

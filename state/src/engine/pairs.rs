@@ -62,15 +62,12 @@ impl Engine {
         ];
         let driver = pair.volume.driver().cloned();
         let awaits_node = matches!(step, Step::Wait(Wait::NodeStatus | Wait::ApiFailure(_)));
-        let needs_read = awaits_node
-            && view.mode() == Mode::Attacher
-            && view.is_deleting()
-            && !view.node_read_since_deletion();
-        let read_on_its_way = view.record.and_then(|record| record.request.as_ref()).is_some();
+        let to_read = awaits_node.then(|| view.node_to_read().cloned()).flatten();
 
-        if needs_read && !read_on_its_way {
-            self.world.actual.record_mut(&key.node).read_wanted = true;
-            self.agenda.mark(Item::Node(key.node.clone()));
+        if let Some(node) = to_read {
+            let record = self.world.actual.record_mut(&node);
+            record.read_wanted |= record.request.is_none();
+            self.agenda.mark(Item::Node(node));
         }
         if let Step::Wait(_) = step {
             for deadline in deadlines {

@@ -68,7 +68,9 @@ impl View<'_> {
         };
         let unused = host.is_some_and(|(name, node)| {
             let there = PairKey { node: name.clone(), volume: self.key.volume.clone() };
-            !node.in_use.contains(&there.volume) && !self.world.actual.may_be_listed(&there)
+            let mut named = node.in_use.iter().chain(node.attached.keys());
+            !named.any(|name| self.world.disk_of(&Volume::named(name.clone())) == self.pair.disk)
+                && !self.world.actual.may_be_listed(&there)
         });
         if unused && (self.world.policy.recover_dangling || left_by_berth()) {
             return Ok(Clearance::Dangling);
@@ -98,20 +100,26 @@ impl View<'_> {
     /// doubt, its `volumesInUse` is no older than the withdrawal.
     pub(super) fn cleared_and_withdrawn(&self) -> Result<Clearance, Wait> {
         let clearance = self.clearance()?;
-        let withdrawn = match self.mode() {
-            Mode::Controller => !self.world.actual.may_be_listed(self.key),
-            // The deletion timestamp stands for the withdrawal, so the read must come after it.
-            _ if clearance == Clearance::Unmounted && !self.pair.unmounted => {
-                self.node_read_since_deletion()
-            }
-            _ => true,
-        };
-        if withdrawn { Ok(clearance) } else { Err(self.node_status()) }
+        let listed = self.mode() == Mode::Controller && self.world.actual.may_be_listed(self.key);
+        if listed || self.node_to_read().is_some() {
+            Err(self.node_status())
+        } else {
+            Ok(clearance)
+        }
     }
 
-    pub(crate) fn node_read_since_deletion(&self) -> bool {
-        let fresh_as_of = self.record.map(|record| record.fresh_as_of);
-        self.pair.deleting_since.zip(fresh_as_of).is_some_and(|(deleted, read)| read >= deleted)
+    /// The Node whose `volumesInUse` clears the detach, if no write of Berth's has refreshed it.
+    pub(crate) fn node_to_read(&self) -> Option<&NodeName> {
+        let (node, since) = match self.clearance().ok()? {
+            // The deletion timestamp stands for the withdrawal, so the read must come after it.
+            Clearance::Unmounted if self.mode() == Mode::Attacher && !self.pair.unmounted => {
+                (&self.key.node, self.pair.deleting_since?)
+            }
+            Clearance::Dangling => (self.node_on(self.pair.machine()?)?.0, self.pair.changed_at),
+            _ => return None,
+        };
+        let record = self.world.actual.records.get(node);
+        record.is_none_or(|record| record.fresh_as_of < since).then_some(node)
     }
 
     /// When the stock timeout would let the disk go, if it applies.
