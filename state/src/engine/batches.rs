@@ -94,7 +94,11 @@ impl Engine {
         if let Some(pair) = self.world.actual.pair_mut(key) {
             pair.operation = Some(Direction::Detach);
         }
-        self.update_twins(key, |twin| twin.presence = Presence::Absent);
+        self.update_twins(key, |twin| {
+            if twin.may_hold() {
+                twin.presence = Presence::Unknown;
+            }
+        });
     }
 
     fn update_twins(&mut self, key: &PairKey, update: impl Fn(&mut Pair)) {
@@ -155,7 +159,10 @@ impl Engine {
                 self.world.power.saw(cloud.as_ref(), machine, now);
                 return self.found_at(key, device);
             }
-            (Outcome::Detached, Direction::Detach) => return self.found_absent(key),
+            (Outcome::Detached, Direction::Detach) => {
+                self.update_twins(key, |twin| twin.presence = Presence::Absent);
+                return self.found_absent(key);
+            }
             (Outcome::MachineGone | Outcome::VolumeGone, Direction::Detach) if believed => {
                 return self.found_absent(key);
             }

@@ -80,12 +80,14 @@ impl Engine {
         let Some(view) = View::new(&self.world, key).filter(View::is_verified) else { return };
         let Some(cloud) = view.cloud() else { return };
         // Rule 7. A read that may be old can still agree, and can still prompt a retry.
-        let twin_has_it = |twin: View<'_>| {
-            twin.attachment.is_some() && (twin.pair.may_hold() || now < twin.pair.settled_at())
+        let twin_decides = |twin: View<'_>| {
+            twin.pair.operation.is_some()
+                || now < twin.pair.detach_may_land_until
+                || (twin.attachment.is_some() && twin.pair.may_hold() && !view.pair.may_hold())
         };
         let overtaken = view.pair.operation.is_some()
             || started < view.pair.changed_at
-            || (!view.pair.may_hold() && view.twins().any(twin_has_it));
+            || view.twins().any(twin_decides);
         let may_contradict = !overtaken && started >= view.pair.reads_count_from(cloud.pacing());
         let location = match reading {
             Reading::Found(location) => Some(location),

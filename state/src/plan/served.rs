@@ -253,6 +253,12 @@ impl Served<'_> {
             }));
         }
         if view.pair.may_hold() {
+            // A pod there keeps it in `volumesInUse`, so each of the two would wait for the other.
+            if view.twins().any(|other| {
+                other.attachment.is_some() && other.is_wanted() && other.former_machine().is_none()
+            }) {
+                return Ok(Step::Disown);
+            }
             return self.detach(view.cleared_and_withdrawn()?);
         }
         // Once the record forgets the old machine, nothing guards it against a late detach.
