@@ -27,8 +27,8 @@ pub(crate) struct Pair {
     pub stale: bool,
     /// A create was sent, and may have made a VolumeAttachment that is not yet seen.
     pub creating: bool,
-    /// Until then, a deletion whose end nobody saw may still take effect.
-    pub delete_may_land_until: Time,
+    /// Until then, a request to delete it, or to drop its finalizer, may still take effect.
+    pub removal_may_land_until: Time,
 
     /// The machine that the disk is, or will be, attached to (rule 1).
     pub binding: Option<Binding>,
@@ -198,7 +198,7 @@ impl Pair {
             request_failure: None,
             stale: false,
             creating: false,
-            delete_may_land_until: Time::EPOCH,
+            removal_may_land_until: Time::EPOCH,
             binding: None,
             next_binding: None,
             presence: Presence::Absent,

@@ -116,6 +116,12 @@ impl Engine {
         let Some(name) = actual.pair(key).and_then(|pair| pair.attachment.clone()) else { return };
         let about = actual.attachments.revision(&name).cloned();
         let Some(pair) = actual.pair_mut(key) else { return };
+        if matches!(
+            request,
+            AttachmentRequest::Delete { .. } | AttachmentRequest::RemoveFinalizer { .. }
+        ) {
+            pair.removal_may_land_until = self.world.now + WRITE_LIFETIME;
+        }
         pair.request = Some(Pending { about, is_read: request == AttachmentRequest::Read });
         self.actions.push(Action::Attachment(name, request));
     }
@@ -208,11 +214,11 @@ impl Engine {
         pair.grandfathered &= !decided;
         if replaced {
             pair.attachment_uid = uid;
-            pair.delete_may_land_until = Time::EPOCH;
+            pair.removal_may_land_until = Time::EPOCH;
             (pair.deleting_since, pair.unmounted, pair.device_taken) = (None, false, false);
         }
-        if deleting {
-            pair.deleting_since.get_or_insert(now);
+        if deleting && pair.deleting_since.is_none() {
+            (pair.deleting_since, pair.removal_may_land_until) = (Some(now), Time::EPOCH);
         }
         // Someone else has begun to say that it is attached, and may know better.
         if attached

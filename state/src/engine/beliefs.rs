@@ -57,9 +57,13 @@ impl Engine {
 
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
         pair.witness = pair.witness.take().or(witness);
-        let withdrawn = !listed && attachment.as_ref().is_some_and(|it| it.status.attached);
-        if withdrawn && pair.attachment_uid != uid {
-            pair.delete_may_land_until = now + WRITE_LIFETIME;
+        // The last process withdraws before it deletes, and lists a disk that it leaves attached.
+        let leaving = attachment.as_ref().is_some_and(|it| match it.deleted {
+            None => it.status.attached && !listed,
+            Some(_) => listed || self.world.policy.mode == Mode::Attacher,
+        });
+        if leaving && pair.attachment_uid != uid {
+            pair.removal_may_land_until = now + WRITE_LIFETIME;
         }
         pair.attachment_uid = uid;
         pair.boot = boot;

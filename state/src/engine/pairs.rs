@@ -56,7 +56,7 @@ impl Engine {
         let deadlines = [
             pair.request_retry.at,
             retry,
-            pair.delete_may_land_until,
+            pair.removal_may_land_until,
             pair.attach_may_land_until,
             pair.detach_may_land_until,
         ];
@@ -129,12 +129,7 @@ impl Engine {
                 }
             }
             Step::Bind(binding) => self.expect_binding(key, binding),
-            Step::Delete(clearance) => {
-                if let Some(pair) = self.world.actual.pair_mut(key) {
-                    pair.delete_may_land_until = self.world.now + WRITE_LIFETIME;
-                }
-                self.note_clearance(key, clearance);
-            }
+            Step::Delete(clearance) => self.note_clearance(key, clearance),
             _ => {}
         }
     }

@@ -44,7 +44,7 @@ pub(super) fn listing(view: &View<'_>) -> Listing {
     let attached = view.attachment.is_some_and(|attachment| attachment.status.attached);
     if view.pair.unmounted || view.former_machine().is_some() {
         Listing::Hide
-    } else if attached && !view.is_deleting() && view.now() >= view.pair.delete_may_land_until {
+    } else if attached && !view.is_deleting() && view.now() >= view.pair.removal_may_land_until {
         // Not earlier: the attacher would detach on a late deletion, mounted or not.
         Listing::Show
     } else if attached || view.pair.grandfathered {

@@ -322,7 +322,8 @@ impl Served<'_> {
         let view = self.view;
         is_served(view, self.cloud)?;
         let binding = self.binding()?;
-        if view.now() < view.pair.attach_may_land_until {
+        let may_lose_record = view.is_deleting() && view.now() < view.pair.removal_may_land_until;
+        if may_lose_record || view.now() < view.pair.attach_may_land_until {
             return Err(Wait::Settling);
         }
         if !self.is_stored(binding) {
