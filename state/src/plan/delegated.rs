@@ -18,7 +18,7 @@ pub(super) fn next(view: &View<'_>) -> Next {
         Some(attachment) if view.is_wanted() && !attachment.status.attached => {
             Err(attacher_wait(&attachment.status.attach_error))
         }
-        Some(_) if view.is_wanted() => listed(view),
+        Some(_) if view.is_wanted() => may_list(view).and_then(|()| listed(view)),
         Some(_) => {
             view.possibly_wanted()?;
             Ok(Step::Delete(view.cleared_and_withdrawn()?))
@@ -44,8 +44,7 @@ pub(super) fn listing(view: &View<'_>) -> Listing {
     let attached = view.attachment.is_some_and(|attachment| attachment.status.attached);
     if view.pair.unmounted || view.former_machine().is_some() {
         Listing::Hide
-    } else if attached && !view.is_deleting() && view.now() >= view.pair.removal_may_land_until {
-        // Not earlier: the attacher would detach on a late deletion, mounted or not.
+    } else if attached && !view.is_deleting() && may_list(view).is_ok() {
         Listing::Show
     } else if attached || view.pair.grandfathered {
         Listing::Leave
@@ -77,6 +76,21 @@ pub(super) fn listed(view: &View<'_>) -> Next {
         Some(_) if view.is_listed() => Ok(Step::Rest),
         Some(_) => Err(view.node_status()),
     }
+}
+
+/// Whether an attached volume may be offered to kubelet.
+fn may_list(view: &View<'_>) -> Result<(), Wait> {
+    if view.is_listed() {
+        return Ok(());
+    }
+    // The attacher would detach on a late deletion, mounted or not.
+    if view.now() < view.pair.removal_may_land_until {
+        return Err(Wait::Writing);
+    }
+    // A late create can leave two VolumeAttachments, and the storage may accept both (rule 1).
+    view.exclusive(|other| {
+        other.pair.listing == Listing::Show || view.world.actual.may_be_listed(other.key)
+    })
 }
 
 fn may_start(view: &View<'_>) -> Result<(), Wait> {
