@@ -227,6 +227,10 @@ impl Engine {
         let Some(verifier) = self.verifiers.get_mut(&driver) else { return };
         let mut earlier = verifier.dangling.remove(machine).unwrap_or_default();
         let Some(node) = world.actual.nodes_by_machine.get(machine).next() else { return };
+        // Rule 6: a VolumeAttachment whose volume cannot be told may be the record of any disk.
+        if world.actual.attachments_by_node.get(node).any(|it| world.actual.strays.contains(it)) {
+            return;
+        }
         for disk in slots.iter().filter(|slot| slot.settled).map(|slot| &slot.disk) {
             let recorded = world.actual.pairs_of_disk(disk).any(|(key, pair)| {
                 pair.attachment_uid.is_some()
