@@ -233,7 +233,9 @@ impl Engine {
         }
         for disk in slots.iter().filter(|slot| slot.settled).map(|slot| &slot.disk) {
             let recorded = world.actual.pairs_of_disk(disk).any(|(key, pair)| {
-                pair.attachment_uid.is_some()
+                // In `controller` mode, Berth is about to make the record again.
+                let recording = world.policy.mode == Mode::Controller && pair.may_hold();
+                (pair.attachment_uid.is_some() || recording)
                     && (key.node == *node || pair.machine() == Some(machine))
             });
             let Some(pv) = world.desired.pvs_by_disk.get(disk).next().filter(|_| !recorded) else {
