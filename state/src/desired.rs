@@ -145,7 +145,10 @@ impl Desired {
             let named = self.claims.get(claim).map(|claim| claim.volume.as_ref());
             match (bound_to, named) {
                 (Some(bound_to), _) if bound_to.name == *claim => true,
-                (_, Some(Some(named))) if pv.is_some() => pv == Some(named),
+                // One that does not parse may be a second PersistentVolume for the same disk.
+                (_, Some(Some(named))) if pv.is_some() => {
+                    pv == Some(named) || (in_use && self.pvs.fault(named).is_some())
+                }
                 // Neither side names the other, so only kubelet's word links them.
                 (None, None | Some(Some(_))) => in_use,
                 _ => false,
