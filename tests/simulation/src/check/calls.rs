@@ -62,7 +62,7 @@ impl World {
         }
         ensure(!shared, Rule::OneWriter, format_args!("{disk} is attached as shared"))?;
         // Adopting a disk that is here gives it to nobody new.
-        if self.cloud.slot_of(machine, disk).is_some() {
+        if self.cloud.slot_of(machine, disk).is_some() || self.has_nameless_attachment(disk) {
             return Ok(());
         }
         let holders = self.cloud.holders(disk).filter(|it| !self.checker.may_dangle(it, disk));
@@ -84,7 +84,9 @@ impl World {
             it.node == *node
                 && disk_of(self.api.volume_behind(&it.source)).as_ref() != Some(&attach.disk)
         });
-        for device in others.filter_map(|(_, it)| shown_device(it)) {
+        let shown = others.filter_map(|(_, it)| shown_device(it));
+        // The cloud itself gives out no device that is taken.
+        for device in shown.filter(|it| self.cloud.disk_at(&batch.machine, it).is_none()) {
             let asked_for = attach.former_device.as_ref().is_some_and(|it| it.as_str() == device);
             ensure(
                 batch.reserved.contains(device) && !asked_for,

@@ -120,6 +120,16 @@ impl World {
             .filter(move |it| disk_of(self.api.volume_behind(&it.source)).as_ref() == Some(disk))
     }
 
+    /// One with no true record, whose PersistentVolume Berth cannot read. Only the cloud guards it.
+    pub(super) fn has_nameless_attachment(&self, disk: &DiskId) -> bool {
+        self.attachments_of(disk).any(|it| {
+            let readable = |pv| self.api.pvs.always_since(pv, self.recently(), |_| true);
+            let recorded =
+                it.record.as_ref().is_some_and(|it| it.machine.as_str() != crate::chaos::OUTSIDER);
+            !recorded && !it.source.pv().is_none_or(readable)
+        })
+    }
+
     /// The machine that a later process would find on the VolumeAttachment.
     pub(super) fn recorded_machine(&self, attachment: &Attachment) -> Option<MachineId> {
         let handle = &self.api.volume_behind(&attachment.source).csi.as_ref()?.handle;

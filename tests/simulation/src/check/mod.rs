@@ -113,7 +113,7 @@ impl World {
     /// Judges an action as it leaves the engine.
     pub(crate) fn check_action(&mut self, action: &Action) {
         if is_change(action) {
-            self.checker.changes += 1;
+            self.checker.changes += u64::from(!self.only_tries_a_full_machine(action));
             self.record(self.judge_authority(action));
         }
         self.record(match action {
@@ -125,6 +125,12 @@ impl World {
             }
             _ => Ok(()),
         });
+    }
+
+    /// Such retries may go on for ever: a slot can come free without Berth's knowing.
+    fn only_tries_a_full_machine(&self, action: &Action) -> bool {
+        let Action::Cloud(_, CloudRequest::Apply(batch)) = action else { return false };
+        batch.detach.is_empty() && self.cloud.slots(&batch.machine).len() >= self.cloud.capacity
     }
 
     fn judge_authority(&self, action: &Action) -> Verdict {

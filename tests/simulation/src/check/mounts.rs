@@ -52,7 +52,13 @@ impl World {
         let mut rivals =
             others.filter_map(|(other, it)| Some((other, &it.node, it.mounts.get(&volume.name)?)));
         let rival = rivals.find(|(_, node, mount)| {
-            !self.may_be_forced(node, volume, self.since_before(mount.since))
+            {
+                let since = self.since_before(mount.since);
+                // The Node is the only record of a volume that has no VolumeAttachment.
+                let recorded = volume.csi.is_some()
+                    || self.api.nodes.always_since(node, mount.since, |_| true);
+                recorded && !self.may_be_forced(node, volume, since)
+            }
         });
         let rival = rival.map(|(other, ..)| other).filter(|_| !volume.multi_attach);
         ensure(

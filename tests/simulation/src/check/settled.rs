@@ -60,12 +60,26 @@ impl World {
     fn remove_dangling_disks(&mut self) {
         let candidates = self.checker.by_hand.iter().chain(&self.checker.left_attached);
         let dangling = candidates.filter(|(machine, disk)| {
+            let in_recovery =
+                |it: &Attachment| self.machine_named_by(&it.node).as_ref() != Some(machine);
             self.cloud.device_of(machine, disk).is_some()
-                && self.records_of(machine, disk).next().is_none()
+                && self.records_of(machine, disk).all(|it| {
+                    in_recovery(it)
+                        && (!self.policy.recover_dangling || self.is_wanted_on(machine, disk))
+                })
         });
         for (machine, disk) in dangling.cloned().collect::<Vec<_>>() {
             self.detach_by_hand(machine.as_str(), disk.as_str());
+            self.checker.changes += 1;
         }
+    }
+
+    /// Then kubelet reports the disk in use there, and Berth may not take it.
+    fn is_wanted_on(&self, machine: &MachineId, disk: &DiskId) -> bool {
+        self.api.wanted().any(|(node, volume)| {
+            disk_of(volume).as_ref() == Some(disk)
+                && self.machine_named_by(node).as_ref() == Some(machine)
+        })
     }
 
     fn judge_rest(&self) -> Verdict {

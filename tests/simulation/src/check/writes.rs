@@ -96,8 +96,7 @@ impl World {
             format_args!("{volume} is wanted on {node}, and deleted"),
         )?;
         if self.policy.mode == Mode::Attacher {
-            let stopped =
-                self.recorded_machine(attachment).is_some_and(|it| self.was_stopped_recently(&it));
+            let stopped = self.machines_ever_behind(node).any(|it| self.was_stopped_recently(it));
             return ensure(
                 stopped,
                 Rule::UnknownIsNotAbsent,

@@ -51,6 +51,11 @@ impl Kubelet {
         }
     }
 
+    /// Only a kubelet that starts registers a Node, and it goes through the handshake again.
+    pub(super) fn start_over(&mut self) {
+        (self.reported, self.admitted) = Default::default();
+    }
+
     pub(super) fn lose_memory(&mut self) {
         (self.mounts, self.wanted, self.reported, self.admitted) = Default::default();
         self.boots += 1;

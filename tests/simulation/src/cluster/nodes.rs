@@ -39,6 +39,7 @@ impl World {
     }
 
     fn create_node(&mut self, machine: &MachineId) {
+        self.kubelet(machine).start_over();
         let kubelet = &self.kubelets[machine];
         let node = Node {
             created: self.clock.timestamp(),

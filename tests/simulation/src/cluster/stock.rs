@@ -155,7 +155,7 @@ impl World {
     }
 
     /// Kinder than the real attacher, whose own faults are not under test: it keeps to the machine
-    /// that it first chose, and to rule 4.
+    /// that it first chose and to rule 4, and knows two spellings of one disk.
     fn serve_cloud_attachment(
         &mut self,
         name: &AttachmentName,
@@ -179,6 +179,14 @@ impl World {
             return;
         }
         let shared = self.api.volume_behind(&attachment.source).multi_attach;
+        let respelt = self.api.attachments.iter().any(|(other, it)| {
+            other != name
+                && it.node_id == attachment.node_id
+                && disk_of(self.api.volume_behind(&it.source)).as_ref() == Some(&disk)
+        });
+        if respelt && attachment.deleted.is_some() {
+            return self.api.release_attachment(name);
+        }
         let (direction, device) =
             match (attachment.deleted, self.cloud.device_of(&machine, &disk).cloned()) {
                 (Some(_), None) => return self.api.release_attachment(name),

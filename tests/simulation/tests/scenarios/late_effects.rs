@@ -1,0 +1,92 @@
+//! Calls and writes that take effect after Berth has stopped waiting for them.
+
+use super::*;
+
+#[test]
+fn an_attach_in_flight_at_a_crash_is_not_leaked() {
+    let mut world = cluster(ec2());
+    world.set_duration(Direction::Attach, seconds(60));
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(1), |w| w.holds("i1", "v"));
+    world.restart(seconds(5));
+    world.delete_pod("p");
+    world.within(minutes(2), |w| w.attachment("n1", "v").is_none());
+    assert!(!world.holds("i1", "v"));
+}
+
+#[test]
+fn a_returning_pod_is_not_given_a_disk_whose_detach_is_still_queued() {
+    for restarts in [false, true] {
+        let mut world = base(ec2());
+        world.set_duration(Direction::Detach, seconds(90));
+        world.set_rate(Fault::AbandonedOperation, 1.0);
+        world.delete_pod("p");
+        world.within(seconds(12), |w| w.device("i1", "v").is_none());
+        world.set_rate(Fault::AbandonedOperation, 0.0);
+        if restarts {
+            world.restart(seconds(1));
+        }
+        world.start_pod("p", "n1", &["v"]);
+        world.throughout(seconds(89), |w| !w.is_listed("n1", "v"));
+        world.within(seconds(30), |w| w.is_mounted("i1", "v"));
+        assert_eq!(world.attaches().len(), 1);
+    }
+}
+
+#[test]
+fn a_lost_attach_is_remembered_across_a_restart() {
+    let mut world = cluster(azure());
+    world.set_rate(Fault::LostCall, 1.0);
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(1), |w| matches!(w.wait("n1", "v"), Some(Wait::OutcomeUnknown(_))));
+    world.set_rate(Fault::LostCall, 0.0);
+    world.within(seconds(5), |w| w.is_mountable("n1", "v"));
+    world.restart(seconds(0));
+    world.delete_pod("p");
+    world.throughout(seconds(80), |w| w.detaches().is_empty());
+    world.within(seconds(20), |w| w.attachment("n1", "v").is_none());
+}
+
+/// Runs until Berth has sent such a request, and it has failed without taking effect so far.
+fn until_failed(world: &mut World, test: fn(&AttachmentRequest) -> bool) {
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.within(seconds(20), |w| has_requested(w, test));
+    world.forget_actions();
+}
+
+#[test]
+fn a_volume_is_not_listed_again_while_its_deletion_may_land() {
+    let mut world = cluster(ec2());
+    world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
+    mount(&mut world, "p", "x");
+    world.delete_pod("p");
+    world.within(seconds(12), |w| !w.is_listed("n1", "x"));
+    until_failed(&mut world, |it| matches!(it, AttachmentRequest::Delete { .. }));
+    world.start_pod("p", "n1", &["x"]);
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.throughout(seconds(9), |w| !w.is_listed("n1", "x"));
+    world.within(seconds(2), |w| w.is_mountable("n1", "x"));
+}
+
+#[test]
+fn no_detach_starts_while_the_finalizer_may_still_be_dropped() {
+    let mut world = base(ec2());
+    world.api.delete_attachment(&world.attachment_name("n1", "v"));
+    until_failed(&mut world, |it| matches!(it, AttachmentRequest::RemoveFinalizer { .. }));
+    world.api.nodes.edit(&"n1".into(), |node| node.out_of_service = true);
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.throughout(seconds(9), |w| w.detaches().is_empty());
+    world.within(seconds(2), |w| !w.detaches().is_empty());
+}
+
+#[test]
+fn a_second_attachment_of_another_driver_is_not_offered_to_kubelet() {
+    let mut world = cluster(ec2());
+    world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
+    mount(&mut world, "p", "x");
+    world.start_pod("q", "n2", &["x"]);
+    let late = Attachment { node: "n2".into(), ..world.attachment("n1", "x").unwrap().clone() };
+    world.api.attachments.create(world.attachment_name("n2", "x"), late);
+    world.throughout(minutes(2), |w| !w.is_listed("n2", "x"));
+    assert_eq!(world.wait("n2", "x"), Some(Wait::HeldByNode("n1".into())));
+}

@@ -1,0 +1,63 @@
+//! Scripted stories on the simulated world. The checker watches every step of each.
+
+mod attaching;
+mod failover;
+mod late_effects;
+mod modes;
+mod verification;
+mod volume_kinds;
+
+use berth_simulation::*;
+use berth_state::*;
+
+/// Nodes `n1` and `n2` on machines `i1` and `i2`, and the unused disks `v` and `w`.
+fn cluster(setup: Setup) -> World {
+    let mut world = World::new(setup);
+    world.add_node("n1", "i1");
+    world.add_node("n2", "i2");
+    world.add_disk("v");
+    world.add_disk("w");
+    world.run(seconds(1));
+    world
+}
+
+/// As [`cluster`], with `v` long mounted by pod `p` on `n1`.
+fn base(setup: Setup) -> World {
+    let mut world = cluster(setup);
+    mount(&mut world, "p", "v");
+    world
+}
+
+/// Starts a pod on `n1`, and lets everything come to rest.
+fn mount(world: &mut World, pod: &str, volume: &str) {
+    world.start_pod(pod, "n1", &[volume]);
+    world.within(seconds(20), |w| w.is_mounted("i1", volume));
+    world.run(minutes(2));
+    world.forget_actions();
+}
+
+fn move_pod(world: &mut World) {
+    world.start_pod("p", "n2", &["v"]);
+}
+
+fn ec2() -> Setup {
+    Setup::default()
+}
+
+fn azure() -> Setup {
+    Setup { flavor: Flavor::Luns, ..Setup::default() }
+}
+
+fn with(change: impl FnOnce(&mut Policy)) -> Setup {
+    let mut setup = Setup::default();
+    change(&mut setup.policy);
+    setup
+}
+
+fn in_mode(mode: Mode) -> Setup {
+    with(|policy| policy.mode = mode)
+}
+
+fn has_requested(world: &World, test: impl Fn(&AttachmentRequest) -> bool) -> bool {
+    world.actions().iter().any(|it| matches!(it, Action::Attachment(_, request) if test(request)))
+}

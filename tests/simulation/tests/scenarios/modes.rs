@@ -1,0 +1,108 @@
+//! Berth beside the stock programs.
+
+use super::*;
+
+#[test]
+fn a_pod_that_returns_to_a_deleting_attachment_gets_its_disk_without_a_detach() {
+    for mode in [Mode::Attacher, Mode::Controller] {
+        let mut world = base(in_mode(mode));
+        world.api.delete_attachment(&world.attachment_name("n1", "v"));
+        world.within(seconds(3), |w| w.is_mountable("n1", "v"));
+        assert!(world.detaches().is_empty());
+        assert!(world.attachment("n1", "v").is_some_and(|it| it.finalizer && it.record.is_some()));
+    }
+}
+
+#[test]
+fn the_attacher_repairs_in_place() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.detach_by_hand("i1", "v");
+    world.throughout(minutes(1), |w| w.attachment("n1", "v").is_some_and(|it| it.status.attached));
+    assert!(world.is_mountable("n1", "v"));
+}
+
+#[test]
+fn the_attacher_deletes_the_unwanted_attachment_of_a_stopped_machine() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.set_power("i1", Power::Stopped);
+    world.throughout(minutes(2), |w| w.changes().is_empty());
+    move_pod(&mut world);
+    world.within(seconds(5), |w| !w.holds("i1", "v"));
+}
+
+#[test]
+fn the_attacher_does_not_follow_the_stock_timeout_on_a_running_machine() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.set_partitioned("i1", true);
+    move_pod(&mut world);
+    world.throughout(minutes(20), |w| w.detaches().is_empty());
+    assert!(world.attachment("n1", "v").is_some_and(|it| it.deleted.is_some()));
+}
+
+#[test]
+fn the_monitor_reports_a_lost_disk_and_nothing_in_flight() {
+    let mut world = base(in_mode(Mode::Monitor));
+    world.set_duration(Direction::Attach, minutes(2));
+    world.set_duration(Direction::Detach, minutes(2));
+    move_pod(&mut world);
+    world.within(minutes(5), |w| w.is_mounted("i2", "v"));
+    world.run(minutes(1));
+    assert!(!world.actions().iter().any(|it| matches!(it, Action::Notify(_))));
+    world.detach_by_hand("i2", "v");
+    world.run(minutes(5));
+    assert_eq!((world.events("VolumeNotAttached").len(), world.changes().len()), (1, 0));
+    assert!(world.measurements().any(|it| matches!(it, Measurement::Disagreement { .. })));
+}
+
+#[test]
+fn a_disk_whose_attachment_cannot_be_identified_is_not_called_dangling() {
+    let mut world = base(in_mode(Mode::Monitor));
+    world.add_volume("twin", cloud_volume("v"));
+    world.delete_pod("p");
+    world.set_partitioned("i1", true);
+    world.api.pvs.set_garbled(&"v".into(), true);
+    world.restart(seconds(0));
+    world.throughout(minutes(5), |w| w.events("DanglingVolume").is_empty());
+    assert_eq!(world.summary().unidentified_attachments, 1);
+}
+
+fn unlist(world: &mut World) {
+    world.api.nodes.edit(&"n1".into(), |node| node.attached.clear());
+    world.run(seconds(5));
+}
+
+#[test]
+fn one_edit_is_put_right_without_standing_down() {
+    let mut world = base(ec2());
+    for _ in 0..5 {
+        unlist(&mut world);
+        assert!(world.is_listed("n1", "v") && world.summary().role == Role::Leading);
+        world.run(minutes(2));
+    }
+}
+
+#[test]
+fn repeated_foreign_changes_make_berth_stand_down_until_they_end() {
+    let mut world = base(ec2());
+    (0..3).for_each(|_| unlist(&mut world));
+    assert!(matches!(world.summary().role, Role::StandingDown(_)));
+    world.forget_actions();
+    world.start_pod("q", "n2", &["w"]);
+    world.throughout(seconds(50), |w| w.changes().is_empty());
+    world.within(seconds(10), |w| w.is_mountable("n1", "v") && w.is_mountable("n2", "w"));
+}
+
+#[test]
+fn a_driver_is_its_lease_holders_until_berth_takes_over_with_no_cloud_change() {
+    let mut world = cluster(Setup { stock_attacher: true, ..azure() });
+    world.stall_attachment_watch(seconds(15));
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(10), |w| w.published("n1", "v").is_some());
+    assert!(!world.summary().clouds[0].leased);
+    world.retire_stock_attacher();
+    world.within(minutes(1), |w| {
+        w.is_mounted("i1", "v") && w.attachment("n1", "v").is_some_and(|it| it.record.is_some())
+    });
+    assert_eq!(world.batches().count(), 0);
+    assert!(!has_requested(&world, |it| matches!(it, AttachmentRequest::SetStatus { .. })));
+}
