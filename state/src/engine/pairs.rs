@@ -61,6 +61,7 @@ impl Engine {
             pair.detach_may_land_until,
         ];
         let driver = pair.volume.driver().cloned();
+        let in_doubt = pair.presence == Presence::Unknown;
         let awaits_node = matches!(step, Step::Wait(Wait::NodeStatus | Wait::ApiFailure(_)));
         let to_read = awaits_node.then(|| view.node_to_read().cloned()).flatten();
 
@@ -79,10 +80,13 @@ impl Engine {
                 self.watch_power(driver, machine, Item::Pair(key.clone()), since);
             }
         }
-        self.locate_if_needed(
-            key,
-            matches!(step, Step::Wait(Wait::Confirming | Wait::HeldElsewhere(_))),
-        );
+        let needs_location = match step {
+            Step::Wait(Wait::Confirming | Wait::HeldElsewhere(_)) => true,
+            // Two pairs that may each hold the disk would wait for each other.
+            Step::Wait(Wait::HeldByNode(_)) => in_doubt,
+            _ => false,
+        };
+        self.locate_if_needed(key, needs_location);
     }
 
     /// Ignores a time that has passed.
