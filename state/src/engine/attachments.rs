@@ -209,9 +209,15 @@ impl Engine {
         let inherit = uid.is_some()
             && ((replaced && !(pair.creating && untouched)) || (watching && status_changed));
 
+        let others_acted = watching || !self.standing.is_leading();
+
         let now = self.world.now;
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
         pair.grandfathered &= !decided;
+        // Whoever ended the VolumeAttachment has probably detached the disk.
+        if replaced && others_acted && pair.presence.device().is_some() {
+            (pair.presence, pair.changed_at) = (Presence::Unknown, now);
+        }
         if replaced {
             pair.attachment_uid = uid;
             pair.removal_may_land_until = Time::EPOCH;
