@@ -12,7 +12,7 @@ use crate::*;
 const BETWEEN_TRIGGERED: Duration = Duration::from_secs(1);
 const BETWEEN_HASTENED_SWEEPS: Duration = Duration::from_secs(10);
 /// Beyond the read lag: time for a watch to show the VolumeAttachment of a disk just attached.
-const DANGLING_GRACE: Duration = Duration::from_secs(5);
+const DANGLING_GRACE: Duration = Duration::from_secs(25);
 /// Where no machine at all is found, the account is probably wrong. A few reads can tell.
 const MISSING_MACHINES_TO_PROBE: usize = 8;
 
