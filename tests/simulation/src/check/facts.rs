@@ -59,7 +59,12 @@ impl World {
     }
 
     pub(super) fn is_surely_wanted(&self, node: &NodeName, volume: &VolumeName) -> bool {
-        self.was_wanted_throughout(node, volume, self.horizon(), self.now())
+        // A pod whose own PersistentVolume is unreadable is tied to a twin only by kubelet's word.
+        let pvs: Vec<_> = self.pvs_of(&Volume::named(volume.clone())).collect();
+        let traceable = pvs.len() < 2
+            || pvs.iter().all(|pv| self.api.pvs.always_since(pv, self.horizon(), |_| true))
+            || self.api.nodes.always_since(node, self.horizon(), |it| it.in_use.contains(volume));
+        traceable && self.was_wanted_throughout(node, volume, self.horizon(), self.now())
     }
 
     pub(super) fn was_stopped_recently(&self, machine: &MachineId) -> bool {

@@ -181,9 +181,9 @@ impl World {
         )?;
         let clean = |status: &Status| status.attached && status.attach_error.is_none();
         let device = status.metadata.get(DEVICE_KEY).map(String::as_str);
-        if !(clean(status) && !clean(old))
-            && (device.is_none() || device == shown_device(attachment))
-        {
+        let publishes = (clean(status) && !clean(old))
+            || (device.is_some() && device != shown_device(attachment));
+        if !publishes {
             return Ok(());
         }
         let (Some(device), Some((machine, disk))) = (device, place) else {

@@ -53,7 +53,7 @@ fn each_bad_volume_has_its_reason_and_delays_no_other() {
     assert!(matches!(world.wait("n1", "malformed"), Some(Wait::Unserved(_))));
     assert_eq!(world.wait("n2", "w"), Some(Wait::CsiNodeMissing(CLOUD_DRIVER.into())));
     world.run(minutes(10));
-    assert_eq!(world.events("FailedAttachVolume").len(), 5);
+    assert_eq!(world.events("FailedAttachVolume").len(), 4, "one for each kind of reason");
 }
 
 #[test]

@@ -90,3 +90,18 @@ fn a_second_attachment_of_another_driver_is_not_offered_to_kubelet() {
     world.throughout(minutes(2), |w| !w.is_listed("n2", "x"));
     assert_eq!(world.wait("n2", "x"), Some(Wait::HeldByNode("n1".into())));
 }
+
+#[test]
+fn two_attachments_that_may_each_hold_the_disk_do_not_wait_for_each_other() {
+    let mut world = cluster(with(|policy| policy.sync_period = None));
+    world.set_rate(Fault::RefusedCall, 1.0);
+    world.start_pod("p", "n1", &["v"]);
+    world.run(seconds(1));
+    world.start_pod("q", "n2", &["v"]);
+    let first = world.attachment("n1", "v").unwrap().clone();
+    let late = Attachment { node: "n2".into(), node_id: Some("i2".into()), record: None, ..first };
+    world.api.attachments.create(world.attachment_name("n2", "v"), late);
+    world.restart(seconds(0));
+    world.set_rate(Fault::RefusedCall, 0.0);
+    world.within(minutes(1), |w| w.is_mountable("n1", "v") || w.is_mountable("n2", "v"));
+}

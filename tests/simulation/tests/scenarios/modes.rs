@@ -106,3 +106,15 @@ fn a_driver_is_its_lease_holders_until_berth_takes_over_with_no_cloud_change() {
     assert_eq!(world.batches().count(), 0);
     assert!(!has_requested(&world, |it| matches!(it, AttachmentRequest::SetStatus { .. })));
 }
+
+#[test]
+fn the_monitor_calls_no_disk_dangling_because_its_watch_lags() {
+    let mut world = base(Setup { flavor: Flavor::Luns, ..in_mode(Mode::Monitor) });
+    world.stall_attachment_watch(seconds(24));
+    world.start_pod("q", "n1", &["w"]);
+    for _ in 0..4 {
+        world.run(seconds(6));
+        world.start_pod("trigger", "n1", &["v"]);
+    }
+    assert!(world.holds("i1", "w") && world.events("DanglingVolume").is_empty());
+}
