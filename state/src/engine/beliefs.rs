@@ -59,7 +59,7 @@ impl Engine {
         pair.witness = pair.witness.take().or(witness);
         // The last process withdraws before it deletes, and lists a disk that it leaves attached.
         let leaving = attachment.as_ref().is_some_and(|it| match it.deleted {
-            None => it.status.attached && !listed,
+            None => it.status.attached && !listed && self.world.policy.mode == Mode::Controller,
             Some(_) => listed || self.world.policy.mode == Mode::Attacher,
         });
         if leaving && pair.attachment_uid != uid {
@@ -111,12 +111,25 @@ impl Engine {
 
     /// Brings the beliefs that follow from other facts up to date, ahead of a plan.
     pub(super) fn refresh(&mut self, key: &PairKey) {
+        self.refresh_removal(key);
         self.refresh_volume(key);
         self.refresh_binding(key);
         self.refresh_witness(key);
         self.refresh_timeout(key);
         self.notice_replaced_machine(key);
         self.grant_repair(key);
+    }
+
+    /// Only a read shows whether a removal did land in the end: the watch may lag.
+    fn refresh_removal(&mut self, key: &PairKey) {
+        let now = self.world.now;
+        if let Some(pair) = self.world.actual.pair_mut(key)
+            && pair.removal_may_land_until != Time::EPOCH
+            && now >= pair.removal_may_land_until
+            && pair.request.is_none()
+        {
+            (pair.removal_may_land_until, pair.stale) = (Time::EPOCH, true);
+        }
     }
 
     /// Rule 8: a PersistentVolume's word goes before that of a pod's inline volume.

@@ -84,7 +84,10 @@ fn may_list(view: &View<'_>) -> Result<(), Wait> {
         return Ok(());
     }
     // The attacher would detach on a late deletion, mounted or not.
-    if view.now() < view.pair.removal_may_land_until {
+    if view.pair.removal_may_land_until != Time::EPOCH
+        || view.pair.stale
+        || view.pair.request.is_some()
+    {
         return Err(Wait::Writing);
     }
     // A late create can leave two VolumeAttachments, and the storage may accept both (rule 1).
