@@ -133,6 +133,7 @@ impl Desired {
     pub(crate) fn might_want(
         &self,
         node: &NodeName,
+        disk: &DiskId,
         pv: Option<&PvName>,
         in_use: bool,
     ) -> Option<&Unresolved> {
@@ -144,7 +145,12 @@ impl Desired {
             };
             let named = self.claims.get(claim).map(|claim| claim.volume.as_ref());
             match (bound_to, named) {
-                (Some(bound_to), _) if bound_to.name == *claim => true,
+                _ if self
+                    .pvs_of(disk)
+                    .any(|pv| pv.claim.as_ref().is_some_and(|it| it.name == *claim)) =>
+                {
+                    true
+                }
                 // One that does not parse may be a second PersistentVolume for the same disk.
                 (_, Some(Some(named))) if pv.is_some() => {
                     pv == Some(named) || (in_use && self.pvs.fault(named).is_some())

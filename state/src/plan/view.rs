@@ -73,7 +73,12 @@ impl<'a> View<'a> {
 
     /// Rule 6: a pod on the node has a volume that does not resolve, and it might be this one.
     pub(crate) fn possibly_wanted(&self) -> Result<(), Wait> {
-        match self.world.desired.might_want(&self.key.node, self.pair.pv(), self.is_in_use()) {
+        match self.world.desired.might_want(
+            &self.key.node,
+            &self.pair.disk,
+            self.pair.pv(),
+            self.is_in_use(),
+        ) {
             Some(cause) => Err(Wait::PossiblyWanted(cause.clone())),
             None => Ok(()),
         }
