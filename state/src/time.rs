@@ -47,6 +47,8 @@ impl Backoff {
     /// Short, so that work resumes soon after the API server returns.
     pub(crate) const API: Self = Self::new(100, 5_000);
     pub(crate) const CLOUD: Self = Self::new(500, 30_000);
+    /// Where a machine allows few updates, a bad disk must not use up those of the others.
+    pub(crate) const MACHINE_UPDATE: Self = Self::new(500, 120_000);
     /// A detach from the node ends this wait early.
     pub(crate) const NODE_FULL: Self = Self::new(15_000, 120_000);
 
@@ -85,6 +87,18 @@ pub(crate) struct Cap<K> {
 impl<K: Ord + Clone> Cap<K> {
     pub(crate) fn new(limit: usize, window: Duration) -> Self {
         Self { limit, window, admitted: BTreeMap::new() }
+    }
+
+    /// With the Unix time of each admission.
+    pub(crate) fn recent(&self, now: Time) -> BTreeMap<K, u64> {
+        let recent = self.admitted.iter().filter(|(_, at)| now < **at + self.window);
+        recent.map(|(key, at)| (key.clone(), at.unix_seconds())).collect()
+    }
+
+    pub(crate) fn restore(&mut self, earlier: BTreeMap<K, u64>, now: Time) {
+        let times =
+            earlier.into_iter().map(|(key, at)| (key, Time::from_unix_seconds(at).min(now)));
+        self.admitted.extend(times);
     }
 
     /// Admits the key, or says when there may be room.

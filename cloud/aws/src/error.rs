@@ -22,7 +22,7 @@ pub(crate) enum Kind {
     WrongState,
     VolumeNotFound,
     InstanceNotFound,
-    Forbidden,
+    DryRun,
     Throttled,
     Refused,
     /// A change may have been made all the same.
@@ -66,6 +66,7 @@ impl Error {
 
 fn classify(status: u16, code: &str, message: &str) -> Kind {
     match code {
+        "DryRunOperation" => Kind::DryRun,
         "VolumeInUse" => Kind::VolumeInUse,
         "InvalidParameterValue" if message.contains("already in use") => Kind::DeviceInUse,
         "AttachmentLimitExceeded" => Kind::AttachmentLimit,
@@ -76,7 +77,6 @@ fn classify(status: u16, code: &str, message: &str) -> Kind {
         "InvalidInstanceID.NotFound" => Kind::InstanceNotFound,
         "RequestLimitExceeded" | "Throttling" => Kind::Throttled,
         _ => match status {
-            401 | 403 => Kind::Forbidden,
             429 => Kind::Throttled,
             400..500 => Kind::Refused,
             _ => Kind::ServerError,

@@ -28,13 +28,14 @@ const MAX_PAGES: usize = 10_000;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Above etcd's own limit on an object, with room for JSON's overhead.
 const MAX_OBJECT_BYTES: usize = 16 << 20;
-const WATCH_SECONDS: u64 = 290;
+/// Short, because only its end shows that a quiet watch is alive. Resuming costs no list.
+const WATCH_SECONDS: u64 = 10;
 /// A watch that ends sooner than this counts as a failure, so that it backs off.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub(crate) enum Error {
     #[error(transparent)]
     Api(#[from] api::Error),
     #[error("the reply is not what an API server sends: {0}")]
@@ -77,6 +78,36 @@ pub(crate) async fn run<K: Kind>(api: Api, events: mpsc::Sender<Event>, relist: 
     }
 }
 
+/// Asks for no version, which makes the list consistent: a lagging server cannot turn time back.
+pub(crate) async fn list<K: Kind>(
+    api: &Api,
+    events: &mpsc::Sender<Event>,
+) -> Result<Version, Error> {
+    send::<K>(events, Watch::ListStarted).await?;
+    let mut token = String::new();
+    for _ in 0..MAX_PAGES {
+        let path = format!("{}?limit={PAGE_SIZE}&continue={}", K::PATH, escape(&token));
+        let body = api.call_now(Request::get(path), PAGE_TIMEOUT).await?;
+        let page: Page<'_> = serde_json::from_slice(&body)?;
+        for item in page.items.unwrap_or_default() {
+            send::<K>(events, Watch::Listed(slim::parse::<K>(item.get().as_bytes())?)).await?;
+        }
+        token = page.metadata.next;
+        if token.is_empty() {
+            send::<K>(events, Watch::ListEnded(page.metadata.resource_version)).await?;
+            return Ok(page.metadata.resource_version);
+        }
+    }
+    Err(Error::Malformed(format!("a list went past the limit of {MAX_PAGES} pages")))
+}
+
+async fn send<K: Kind>(
+    events: &mpsc::Sender<Event>,
+    change: Watch<K::Key, K>,
+) -> Result<(), Error> {
+    events.send(K::event(change)).await.map_err(|_| Error::Stopped)
+}
+
 struct Watcher {
     api: Api,
     events: mpsc::Sender<Event>,
@@ -98,7 +129,9 @@ impl Watcher {
             let watching = position.is_some();
             let result = match &mut position {
                 Some(version) => self.watch::<K>(version).await,
-                None => self.list::<K>().await.map(|version| position = Some(version)),
+                None => {
+                    list::<K>(&self.api, &self.events).await.map(|version| position = Some(version))
+                }
             };
             if watching && started.elapsed() >= HEALTHY_AFTER {
                 delays = backoff.build();
@@ -113,9 +146,11 @@ impl Watcher {
                 }
                 Ok(()) => complaint = None,
                 Err(error) => {
-                    // After anything but a clean end, the server may be another, or restored.
-                    position = None;
-                    let expired = matches!(&error, Error::Api(error) if error.status() == Some(StatusCode::GONE));
+                    let status = if let Error::Api(error) = &error { error.status() } else { None };
+                    // After a break the server may be another, or restored. One that refuses is not, and a list would only add to its load.
+                    position =
+                        position.filter(|_| matches!(status.map(u16::from), Some(401 | 403 | 429)));
+                    let expired = status == Some(StatusCode::GONE);
                     let cause = error.to_string();
                     if expired || complaint.as_ref().is_some_and(|(_, last)| *last == cause) {
                         debug!(kind = K::NAME, cause, "listing again");
@@ -131,26 +166,6 @@ impl Watcher {
         }
     }
 
-    /// Asks for no version, which makes the list consistent: a lagging server cannot turn time back.
-    async fn list<K: Kind>(&self) -> Result<Version, Error> {
-        self.send::<K>(Watch::ListStarted).await?;
-        let mut token = String::new();
-        for _ in 0..MAX_PAGES {
-            let path = format!("{}?limit={PAGE_SIZE}&continue={}", K::PATH, escape(&token));
-            let body = self.api.call_now(Request::get(path), PAGE_TIMEOUT).await?;
-            let page: Page<'_> = serde_json::from_slice(&body)?;
-            for item in page.items.unwrap_or_default() {
-                self.send::<K>(Watch::Listed(slim::parse::<K>(item.get().as_bytes())?)).await?;
-            }
-            token = page.metadata.next;
-            if token.is_empty() {
-                self.send::<K>(Watch::ListEnded(page.metadata.resource_version)).await?;
-                return Ok(page.metadata.resource_version);
-            }
-        }
-        Err(Error::Malformed(format!("a list went past the limit of {MAX_PAGES} pages")))
-    }
-
     async fn watch<K: Kind>(&self, position: &mut Version) -> Result<(), Error> {
         let path = format!(
             "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}",
@@ -162,7 +177,7 @@ impl Watcher {
             StreamReader::new(body),
             LinesCodec::new_with_max_length(MAX_OBJECT_BYTES),
         );
-        let silence = Duration::from_secs(WATCH_SECONDS + 10);
+        let silence = Duration::from_secs(WATCH_SECONDS + 4);
         let broken = |error: &dyn ToString| Error::Broken(error.to_string());
         while let Some(line) = timeout(silence, lines.try_next())
             .await
@@ -182,19 +197,18 @@ impl Watcher {
                 _ => {
                     let object = slim::parse::<K>(object)?;
                     *position = object.revision.version;
-                    self.send::<K>(if kind == "DELETED" {
-                        Watch::Deleted(object)
-                    } else {
-                        Watch::Applied(object)
-                    })
+                    send::<K>(
+                        &self.events,
+                        if kind == "DELETED" {
+                            Watch::Deleted(object)
+                        } else {
+                            Watch::Applied(object)
+                        },
+                    )
                     .await?;
                 }
             }
         }
         Ok(())
-    }
-
-    async fn send<K: Kind>(&self, change: Watch<K::Key, K>) -> Result<(), Error> {
-        self.events.send(K::event(change)).await.map_err(|_| Error::Stopped)
     }
 }

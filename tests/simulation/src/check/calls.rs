@@ -22,11 +22,17 @@ impl World {
             self.judge_exclusivity(machine, attach)?;
             self.judge_reservations(batch, attach)?;
         }
-        for detach in &batch.detach {
+        // A detach that finds nothing to do may race with the end of its record.
+        for detach in batch.detach.iter().filter(|it| self.could_detach(machine, &it.disk)) {
             self.judge_intent(machine, &detach.disk, Direction::Detach)?;
             self.judge_cause(machine, detach)?;
         }
         Ok(())
+    }
+
+    fn could_detach(&self, machine: &MachineId, disk: &DiskId) -> bool {
+        self.cloud.slot_of(machine, disk).is_some()
+            || self.cloud.operations_on(disk).next().is_some()
     }
 
     fn judge_intent(&self, machine: &MachineId, disk: &DiskId, direction: Direction) -> Verdict {

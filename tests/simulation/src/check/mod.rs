@@ -49,8 +49,9 @@ pub(crate) struct Checker {
     /// A person was the last to change whether, or where, the machine has the disk.
     by_hand: BTreeSet<(MachineId, DiskId)>,
     ever_by_hand: BTreeSet<(MachineId, DiskId)>,
-    /// In `attacher` mode: kept for a returning pod, with no VolumeAttachment.
+    /// Kept for a returning pod, with no VolumeAttachment.
     left_attached: BTreeSet<(MachineId, DiskId)>,
+    ever_left: BTreeSet<(MachineId, DiskId)>,
     pub changes: u64,
     pub attaches: u64,
     pub detaches: u64,
@@ -158,7 +159,7 @@ impl World {
         let has_cause = self.checker.was_ever_meddled_with(disk)
             || machines.clone().count() > 1
             || machines.any(|it| self.cloud.power(it).is_none())
-            || (self.policy.mode == Mode::Attacher && matches!(drift, Drift::Dangling { .. }));
+            || matches!(drift, Drift::Dangling { holder } if self.checker.ever_left.contains(&(holder.clone(), disk.clone())));
         let rule = if self.process.blind { Rule::UnknownIsNotAbsent } else { Rule::OldNewsLoses };
         ensure(has_cause, rule, format_args!("a false alarm about {disk} on {node}: {drift}"))
     }

@@ -33,9 +33,7 @@ impl World {
                 break;
             }
             if self.now() >= deadline {
-                // A repair that is held waits for its hour.
-                let held = self.summary().waits.iter().any(|it| it.wait == Wait::RepairLimit);
-                match extension.take().filter(|_| held) {
+                match extension.take().filter(|_| self.holds_a_repair()) {
                     Some(more) => deadline = deadline + more,
                     None => {
                         let waits = self.summary().waits;
@@ -54,6 +52,14 @@ impl World {
         );
         self.record(self.judge_rest());
         self.checker.verdict()
+    }
+
+    /// Such a repair waits for its hour.
+    fn holds_a_repair(&self) -> bool {
+        self.api
+            .attachments
+            .iter()
+            .any(|(_, it)| it.record.as_ref().is_some_and(|it| it.repair_held))
     }
 
     /// What Berth only reports, the operator puts right.
@@ -85,6 +91,7 @@ impl World {
     fn judge_rest(&self) -> Verdict {
         let fenced = self.api.nodes.iter().find(|(_, node)| node.fenced).map(|(name, _)| name);
         ensure(fenced.is_none(), Rule::Settles, format_args!("{fenced:?} stays fenced"))?;
+        ensure(!self.holds_a_repair(), Rule::Settles, format_args!("a repair stays held"))?;
         ensure(self.cloud.is_idle(), Rule::Settles, format_args!("the cloud stays busy"))?;
         if self.policy.mode == Mode::Monitor {
             return Ok(());

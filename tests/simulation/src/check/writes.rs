@@ -141,6 +141,7 @@ impl World {
                 });
                 if returned && self.cloud.device_of(&machine, &disk).is_some() {
                     self.checker.left_attached.insert((machine.clone(), disk.clone()));
+                    self.checker.ever_left.insert((machine.clone(), disk.clone()));
                 }
                 self.judge_forgetting(&machine, &disk)
             }

@@ -112,13 +112,20 @@ fn an_unmanaged_or_unreadable_node_is_left_alone() {
 }
 
 #[test]
-fn an_unreadable_second_pv_keeps_the_disk_that_it_may_name() {
-    let mut world = base(ec2());
-    world.add_volume("twin", cloud_volume("v"));
-    mount(&mut world, "p", "twin");
-    world.set_power("i1", Power::Stopped);
-    world.api.pvs.set_garbled(&"twin".into(), true);
-    world.restart(seconds(0));
-    world
-        .throughout(minutes(5), |w| w.attachment("n1", "v").is_some_and(|it| it.deleted.is_none()));
+fn a_second_pv_or_claim_that_is_unreadable_keeps_the_disk_that_it_may_name() {
+    let causes: [fn(&mut Api); 2] = [
+        |api| api.pvs.set_garbled(&"twin".into(), true),
+        |api| api.claims.set_garbled(&claim_name("twin"), true),
+    ];
+    for cause in causes {
+        let mut world = base(ec2());
+        world.add_volume("twin", cloud_volume("v"));
+        mount(&mut world, "p", "twin");
+        world.set_power("i1", Power::Stopped);
+        cause(&mut world.api);
+        world.restart(seconds(0));
+        world.throughout(minutes(5), |w| {
+            w.attachment("n1", "v").is_some_and(|it| it.deleted.is_none())
+        });
+    }
 }
