@@ -155,6 +155,10 @@ impl World {
 
     /// Where nobody has meddled, only an old read can disagree.
     fn judge_disagreement(&self, node: &NodeName, disk: &DiskId, drift: &Drift) -> Verdict {
+        if let Drift::MachineReplaced { former } = drift {
+            let ours = self.kubelets.contains_key(former);
+            ensure(ours, Rule::OnlyOurs, format_args!("a forged record ties {disk} to {former}"))?;
+        }
         let mut machines = self.machines_ever_behind(node);
         let has_cause = self.checker.was_ever_meddled_with(disk)
             || machines.clone().count() > 1
