@@ -56,21 +56,19 @@ impl Engine {
         let deadlines = [
             pair.request_retry.at,
             retry,
-            pair.delete_may_land_until,
+            pair.removal_may_land_until,
             pair.attach_may_land_until,
             pair.detach_may_land_until,
         ];
         let driver = pair.volume.driver().cloned();
+        let in_doubt = pair.presence == Presence::Unknown;
         let awaits_node = matches!(step, Step::Wait(Wait::NodeStatus | Wait::ApiFailure(_)));
-        let needs_read = awaits_node
-            && view.mode() == Mode::Attacher
-            && view.is_deleting()
-            && !view.node_read_since_deletion();
-        let read_on_its_way = view.record.and_then(|record| record.request.as_ref()).is_some();
+        let to_read = awaits_node.then(|| view.node_to_read().cloned()).flatten();
 
-        if needs_read && !read_on_its_way {
-            self.world.actual.record_mut(&key.node).read_wanted = true;
-            self.agenda.mark(Item::Node(key.node.clone()));
+        if let Some(node) = to_read {
+            let record = self.world.actual.record_mut(&node);
+            record.read_wanted |= record.request.is_none();
+            self.agenda.mark(Item::Node(node));
         }
         if let Step::Wait(_) = step {
             for deadline in deadlines {
@@ -82,10 +80,13 @@ impl Engine {
                 self.watch_power(driver, machine, Item::Pair(key.clone()), since);
             }
         }
-        self.locate_if_needed(
-            key,
-            matches!(step, Step::Wait(Wait::Confirming | Wait::HeldElsewhere(_))),
-        );
+        let needs_location = match step {
+            Step::Wait(Wait::Confirming | Wait::HeldElsewhere(_)) => true,
+            // Two pairs that may each hold the disk would wait for each other.
+            Step::Wait(Wait::HeldByNode(_)) => in_doubt,
+            _ => false,
+        };
+        self.locate_if_needed(key, needs_location);
     }
 
     /// Ignores a time that has passed.
@@ -132,12 +133,7 @@ impl Engine {
                 }
             }
             Step::Bind(binding) => self.expect_binding(key, binding),
-            Step::Delete(clearance) => {
-                if let Some(pair) = self.world.actual.pair_mut(key) {
-                    pair.delete_may_land_until = self.world.now + WRITE_LIFETIME;
-                }
-                self.note_clearance(key, clearance);
-            }
+            Step::Delete(clearance) => self.note_clearance(key, clearance),
             _ => {}
         }
     }

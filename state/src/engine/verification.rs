@@ -12,7 +12,7 @@ use crate::*;
 const BETWEEN_TRIGGERED: Duration = Duration::from_secs(1);
 const BETWEEN_HASTENED_SWEEPS: Duration = Duration::from_secs(10);
 /// Beyond the read lag: time for a watch to show the VolumeAttachment of a disk just attached.
-const DANGLING_GRACE: Duration = Duration::from_secs(5);
+const DANGLING_GRACE: Duration = Duration::from_secs(25);
 /// Where no machine at all is found, the account is probably wrong. A few reads can tell.
 const MISSING_MACHINES_TO_PROBE: usize = 8;
 
@@ -222,9 +222,15 @@ impl Engine {
         let Some(verifier) = self.verifiers.get_mut(&driver) else { return };
         let mut earlier = verifier.dangling.remove(machine).unwrap_or_default();
         let Some(node) = world.actual.nodes_by_machine.get(machine).next() else { return };
+        // Rule 6: a VolumeAttachment whose volume cannot be told may be the record of any disk.
+        if world.actual.attachments_by_node.get(node).any(|it| world.actual.strays.contains(it)) {
+            return;
+        }
         for disk in slots.iter().filter(|slot| slot.settled).map(|slot| &slot.disk) {
             let recorded = world.actual.pairs_of_disk(disk).any(|(key, pair)| {
-                pair.attachment_uid.is_some()
+                // In `controller` mode, Berth is about to make the record again.
+                let recording = world.policy.mode == Mode::Controller && pair.may_hold();
+                (pair.attachment_uid.is_some() || recording)
                     && (key.node == *node || pair.machine() == Some(machine))
             });
             let Some(pv) = world.desired.pvs_by_disk.get(disk).next().filter(|_| !recorded) else {

@@ -253,6 +253,12 @@ impl Served<'_> {
             }));
         }
         if view.pair.may_hold() {
+            // A pod there keeps it in `volumesInUse`, so each of the two would wait for the other.
+            if view.twins().any(|other| {
+                other.attachment.is_some() && other.is_wanted() && other.former_machine().is_none()
+            }) {
+                return Ok(Step::Disown);
+            }
             return self.detach(view.cleared_and_withdrawn()?);
         }
         // Once the record forgets the old machine, nothing guards it against a late detach.
@@ -316,7 +322,8 @@ impl Served<'_> {
         let view = self.view;
         is_served(view, self.cloud)?;
         let binding = self.binding()?;
-        if view.now() < view.pair.attach_may_land_until {
+        let may_lose_record = view.is_deleting() && view.now() < view.pair.removal_may_land_until;
+        if may_lose_record || view.now() < view.pair.attach_may_land_until {
             return Err(Wait::Settling);
         }
         if !self.is_stored(binding) {

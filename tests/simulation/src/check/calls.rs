@@ -22,11 +22,17 @@ impl World {
             self.judge_exclusivity(machine, attach)?;
             self.judge_reservations(batch, attach)?;
         }
-        for detach in &batch.detach {
+        // A detach that finds nothing to do may race with the end of its record.
+        for detach in batch.detach.iter().filter(|it| self.could_detach(machine, &it.disk)) {
             self.judge_intent(machine, &detach.disk, Direction::Detach)?;
             self.judge_cause(machine, detach)?;
         }
         Ok(())
+    }
+
+    fn could_detach(&self, machine: &MachineId, disk: &DiskId) -> bool {
+        self.cloud.slot_of(machine, disk).is_some()
+            || self.cloud.operations_on(disk).next().is_some()
     }
 
     fn judge_intent(&self, machine: &MachineId, disk: &DiskId, direction: Direction) -> Verdict {
@@ -62,7 +68,7 @@ impl World {
         }
         ensure(!shared, Rule::OneWriter, format_args!("{disk} is attached as shared"))?;
         // Adopting a disk that is here gives it to nobody new.
-        if self.cloud.slot_of(machine, disk).is_some() {
+        if self.cloud.slot_of(machine, disk).is_some() || self.has_nameless_attachment(disk) {
             return Ok(());
         }
         let holders = self.cloud.holders(disk).filter(|it| !self.checker.may_dangle(it, disk));
@@ -84,7 +90,9 @@ impl World {
             it.node == *node
                 && disk_of(self.api.volume_behind(&it.source)).as_ref() != Some(&attach.disk)
         });
-        for device in others.filter_map(|(_, it)| shown_device(it)) {
+        let shown = others.filter_map(|(_, it)| shown_device(it));
+        // The cloud itself gives out no device that is taken.
+        for device in shown.filter(|it| self.cloud.disk_at(&batch.machine, it).is_none()) {
             let asked_for = attach.former_device.as_ref().is_some_and(|it| it.as_str() == device);
             ensure(
                 batch.reserved.contains(device) && !asked_for,

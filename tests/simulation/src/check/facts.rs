@@ -59,7 +59,12 @@ impl World {
     }
 
     pub(super) fn is_surely_wanted(&self, node: &NodeName, volume: &VolumeName) -> bool {
-        self.was_wanted_throughout(node, volume, self.horizon(), self.now())
+        // A pod whose own PersistentVolume is unreadable is tied to a twin only by kubelet's word.
+        let pvs: Vec<_> = self.pvs_of(&Volume::named(volume.clone())).collect();
+        let traceable = pvs.len() < 2
+            || pvs.iter().all(|pv| self.api.pvs.always_since(pv, self.horizon(), |_| true))
+            || self.api.nodes.always_since(node, self.horizon(), |it| it.in_use.contains(volume));
+        traceable && self.was_wanted_throughout(node, volume, self.horizon(), self.now())
     }
 
     pub(super) fn was_stopped_recently(&self, machine: &MachineId) -> bool {
@@ -118,6 +123,16 @@ impl World {
         let attachments = self.api.attachments.iter().map(|(_, attachment)| attachment);
         attachments
             .filter(move |it| disk_of(self.api.volume_behind(&it.source)).as_ref() == Some(disk))
+    }
+
+    /// One with no true record, whose PersistentVolume Berth cannot read. Only the cloud guards it.
+    pub(super) fn has_nameless_attachment(&self, disk: &DiskId) -> bool {
+        self.attachments_of(disk).any(|it| {
+            let readable = |pv| self.api.pvs.always_since(pv, self.recently(), |_| true);
+            let recorded =
+                it.record.as_ref().is_some_and(|it| it.machine.as_str() != crate::chaos::OUTSIDER);
+            !recorded && !it.source.pv().is_none_or(readable)
+        })
     }
 
     /// The machine that a later process would find on the VolumeAttachment.

@@ -49,8 +49,9 @@ pub(crate) struct Checker {
     /// A person was the last to change whether, or where, the machine has the disk.
     by_hand: BTreeSet<(MachineId, DiskId)>,
     ever_by_hand: BTreeSet<(MachineId, DiskId)>,
-    /// In `attacher` mode: kept for a returning pod, with no VolumeAttachment.
+    /// Kept for a returning pod, with no VolumeAttachment.
     left_attached: BTreeSet<(MachineId, DiskId)>,
+    ever_left: BTreeSet<(MachineId, DiskId)>,
     pub changes: u64,
     pub attaches: u64,
     pub detaches: u64,
@@ -113,7 +114,7 @@ impl World {
     /// Judges an action as it leaves the engine.
     pub(crate) fn check_action(&mut self, action: &Action) {
         if is_change(action) {
-            self.checker.changes += 1;
+            self.checker.changes += u64::from(!self.only_tries_a_full_machine(action));
             self.record(self.judge_authority(action));
         }
         self.record(match action {
@@ -125,6 +126,12 @@ impl World {
             }
             _ => Ok(()),
         });
+    }
+
+    /// Such retries may go on for ever: a slot can come free without Berth's knowing.
+    fn only_tries_a_full_machine(&self, action: &Action) -> bool {
+        let Action::Cloud(_, CloudRequest::Apply(batch)) = action else { return false };
+        batch.detach.is_empty() && self.cloud.slots(&batch.machine).len() >= self.cloud.capacity
     }
 
     fn judge_authority(&self, action: &Action) -> Verdict {
@@ -148,11 +155,15 @@ impl World {
 
     /// Where nobody has meddled, only an old read can disagree.
     fn judge_disagreement(&self, node: &NodeName, disk: &DiskId, drift: &Drift) -> Verdict {
+        if let Drift::MachineReplaced { former } = drift {
+            let ours = self.kubelets.contains_key(former);
+            ensure(ours, Rule::OnlyOurs, format_args!("a forged record ties {disk} to {former}"))?;
+        }
         let mut machines = self.machines_ever_behind(node);
         let has_cause = self.checker.was_ever_meddled_with(disk)
             || machines.clone().count() > 1
             || machines.any(|it| self.cloud.power(it).is_none())
-            || (self.policy.mode == Mode::Attacher && matches!(drift, Drift::Dangling { .. }));
+            || matches!(drift, Drift::Dangling { holder } if self.checker.ever_left.contains(&(holder.clone(), disk.clone())));
         let rule = if self.process.blind { Rule::UnknownIsNotAbsent } else { Rule::OldNewsLoses };
         ensure(has_cause, rule, format_args!("a false alarm about {disk} on {node}: {drift}"))
     }

@@ -33,9 +33,7 @@ impl World {
                 break;
             }
             if self.now() >= deadline {
-                // A repair that is held waits for its hour.
-                let held = self.summary().waits.iter().any(|it| it.wait == Wait::RepairLimit);
-                match extension.take().filter(|_| held) {
+                match extension.take().filter(|_| self.holds_a_repair()) {
                     Some(more) => deadline = deadline + more,
                     None => {
                         let waits = self.summary().waits;
@@ -56,21 +54,44 @@ impl World {
         self.checker.verdict()
     }
 
+    /// Such a repair waits for its hour.
+    fn holds_a_repair(&self) -> bool {
+        self.api
+            .attachments
+            .iter()
+            .any(|(_, it)| it.record.as_ref().is_some_and(|it| it.repair_held))
+    }
+
     /// What Berth only reports, the operator puts right.
     fn remove_dangling_disks(&mut self) {
         let candidates = self.checker.by_hand.iter().chain(&self.checker.left_attached);
         let dangling = candidates.filter(|(machine, disk)| {
+            let in_recovery =
+                |it: &Attachment| self.machine_named_by(&it.node).as_ref() != Some(machine);
             self.cloud.device_of(machine, disk).is_some()
-                && self.records_of(machine, disk).next().is_none()
+                && self.records_of(machine, disk).all(|it| {
+                    in_recovery(it)
+                        && (!self.policy.recover_dangling || self.is_wanted_on(machine, disk))
+                })
         });
         for (machine, disk) in dangling.cloned().collect::<Vec<_>>() {
             self.detach_by_hand(machine.as_str(), disk.as_str());
+            self.checker.changes += 1;
         }
+    }
+
+    /// Then kubelet reports the disk in use there, and Berth may not take it.
+    fn is_wanted_on(&self, machine: &MachineId, disk: &DiskId) -> bool {
+        self.api.wanted().any(|(node, volume)| {
+            disk_of(volume).as_ref() == Some(disk)
+                && self.machine_named_by(node).as_ref() == Some(machine)
+        })
     }
 
     fn judge_rest(&self) -> Verdict {
         let fenced = self.api.nodes.iter().find(|(_, node)| node.fenced).map(|(name, _)| name);
         ensure(fenced.is_none(), Rule::Settles, format_args!("{fenced:?} stays fenced"))?;
+        ensure(!self.holds_a_repair(), Rule::Settles, format_args!("a repair stays held"))?;
         ensure(self.cloud.is_idle(), Rule::Settles, format_args!("the cloud stays busy"))?;
         if self.policy.mode == Mode::Monitor {
             return Ok(());

@@ -96,8 +96,7 @@ impl World {
             format_args!("{volume} is wanted on {node}, and deleted"),
         )?;
         if self.policy.mode == Mode::Attacher {
-            let stopped =
-                self.recorded_machine(attachment).is_some_and(|it| self.was_stopped_recently(&it));
+            let stopped = self.machines_ever_behind(node).any(|it| self.was_stopped_recently(it));
             return ensure(
                 stopped,
                 Rule::UnknownIsNotAbsent,
@@ -142,6 +141,7 @@ impl World {
                 });
                 if returned && self.cloud.device_of(&machine, &disk).is_some() {
                     self.checker.left_attached.insert((machine.clone(), disk.clone()));
+                    self.checker.ever_left.insert((machine.clone(), disk.clone()));
                 }
                 self.judge_forgetting(&machine, &disk)
             }
@@ -182,9 +182,9 @@ impl World {
         )?;
         let clean = |status: &Status| status.attached && status.attach_error.is_none();
         let device = status.metadata.get(DEVICE_KEY).map(String::as_str);
-        if !(clean(status) && !clean(old))
-            && (device.is_none() || device == shown_device(attachment))
-        {
+        let publishes = (clean(status) && !clean(old))
+            || (device.is_some() && device != shown_device(attachment));
+        if !publishes {
             return Ok(());
         }
         let (Some(device), Some((machine, disk))) = (device, place) else {
