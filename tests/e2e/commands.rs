@@ -59,7 +59,7 @@ async fn explain_and_status_show_where_a_pod_is_stuck() {
     scene.add_csi_volume("odd", scene.cloud().driver(), "vol-\u{1b}[2J").await;
     scene.add_pod("odd", "n2", "odd").await;
     scene.add_pod("no-claim", "n2", "missing").await;
-    scene.api.patch(CSI_NODES, "n1", json!({"spec": {"drivers": [{"name": scene.cloud().driver(), "allocatable": {"count": 1}}]}})).await;
+
     scene.kubelets.set_reporting(&first, false);
     scene.set_ready("n1", false).await;
     scene.move_pod("db", &second, &volume).await;
