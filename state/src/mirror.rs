@@ -319,6 +319,15 @@ mod tests {
     }
 
     #[test]
+    fn only_a_change_of_content_or_of_readability_is_news() {
+        let mut mirror = synced(vec![object("u", 1, 1)], 1);
+        assert!(mirror.watch(Watch::Applied(object("u", 2, 1))).is_empty());
+        let garbled = Object { content: Err(Failure::new("odd")), ..object("u", 3, 0) };
+        assert_eq!(mirror.watch(Watch::Applied(garbled)).len(), 1);
+        assert_eq!(mirror.watch(Watch::Applied(object("u", 4, 1))).len(), 1);
+    }
+
+    #[test]
     fn a_list_that_was_under_way_does_not_restore_trust() {
         let mut mirror = synced(vec![], 1);
         mirror.watch(Watch::ListStarted);

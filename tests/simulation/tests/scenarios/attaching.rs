@@ -243,3 +243,19 @@ fn a_pv_that_is_being_deleted_is_not_attached() {
     world.throughout(minutes(1), |w| w.changes().is_empty());
     assert_eq!(world.wait("n1", "v"), Some(Wait::PvDeleting));
 }
+
+#[test]
+fn work_that_waits_for_a_busy_machine_starts_as_soon_as_it_is_free() {
+    let mut world = cluster(Setup { flavor: Flavor::Luns, ..with(|it| it.sync_period = None) });
+    // Kubelet's status writes would wake the waiting pair too.
+    world.set_partitioned("i1", true);
+    world.set_duration(Direction::Attach, seconds(10));
+    world.start_pod("p", "n1", &["v"]);
+    world.run(seconds(1));
+    world.start_pod("q", "n1", &["w"]);
+    world.run(seconds(1));
+    assert_eq!(world.wait("n1", "w"), Some(Wait::MachineBusy));
+    // So would the write that lists the first disk.
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.within(seconds(9), |w| w.holds("i1", "w"));
+}

@@ -238,3 +238,12 @@ fn a_disk_held_by_a_machine_that_is_shutting_down_is_attached_right_after_its_re
     world.destroy("i1");
     world.within(seconds(5), |w| w.is_mountable("n2", "v"));
 }
+
+#[test]
+fn a_missing_machine_in_a_known_account_costs_no_sweep() {
+    let mut world = base(with(|policy| policy.sync_period = None));
+    world.destroy("i1");
+    move_pod(&mut world);
+    world.within(minutes(1), |w| w.is_mountable("n2", "v"));
+    assert!(!world.calls().any(|it| matches!(it, CloudRequest::Verify { .. })));
+}
