@@ -155,6 +155,7 @@ impl Desired {
                 (_, Some(Some(named))) if pv.is_some() => {
                     pv == Some(named) || (in_use && self.pvs.fault(named).is_some())
                 }
+                (None, Some(Some(named))) if self.pvs.fault(named).is_some() => true,
                 // Neither side names the other, so only kubelet's word links them.
                 (None, None | Some(Some(_))) => in_use,
                 _ => false,
