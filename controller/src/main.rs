@@ -18,7 +18,15 @@ use crate::cli::Command;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let command = cli::parse();
+    let command = match cli::parse() {
+        Ok(command) => command,
+        Err(error)
+            if error.use_stderr() && std::env::args_os().any(|flag| flag == "--keep-trying") =>
+        {
+            return run::idle_after(&error).await;
+        }
+        Err(error) => error.exit(),
+    };
     // `verify` keeps 1 for "they differ".
     let failure = if matches!(command, Command::Verify(_)) { commands::CANNOT_TELL } else { 1 };
     let result = match command {

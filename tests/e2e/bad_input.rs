@@ -9,7 +9,7 @@ async fn each_bad_volume_is_held_with_its_reason_and_delays_no_other() {
     let scene = Scene::aws().await;
     let berth = scene.berth(&[]).await;
     let (node, driver) = (scene.node("n1").await, scene.cloud().driver());
-    scene.add_node("bare", "aws:///zone/i-0123456789abcdef0").await;
+    scene.add_node("bare", "aws:///us-east-1a/i-0123456789abcdef0").await;
     scene.add_node("hyperpod", "").await;
     scene.add_csi_node("hyperpod", driver, "hyperpod-abc-i-0123456789abcdef0").await;
 

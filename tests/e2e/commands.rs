@@ -60,7 +60,16 @@ async fn explain_and_status_show_where_a_pod_is_stuck() {
     scene.add_pod("odd", "n2", "odd").await;
     scene.add_pod("no-claim", "n2", "missing").await;
 
+    let driver = json!({"name": scene.cloud().driver(), "nodeID": first.machine.node_id, "allocatable": {"count": 1}});
+    scene.api.delete(CSI_NODES, "n1").await;
+    scene
+        .api
+        .create(CSI_NODES, json!({"metadata": {"name": "n1"}, "spec": {"drivers": [driver]}}))
+        .await;
+    let terminating = scene.volume("terminating").await;
+    scene.run_pod("terminating", &first, &terminating).await;
     scene.kubelets.set_reporting(&first, false);
+    scene.api.send(reqwest::Method::DELETE, &format!("{PODS}/terminating"), None).await.unwrap();
     scene.set_ready("n1", false).await;
     scene.move_pod("db", &second, &volume).await;
     berth.waits_because("still-mounted").await;
@@ -71,6 +80,7 @@ async fn explain_and_status_show_where_a_pod_is_stuck() {
     for line in [
         "explain pod/db",
         "explain pod/misplaced",
+        "explain pod/terminating",
         "explain pod/no-claim",
         "explain pvc/odd",
         "explain pv/none",

@@ -16,7 +16,7 @@ const RANDOM_STEPS: usize = 30;
 const NODES_USED: [&str; 3] = ["n1", "n2", "unmanaged"];
 /// The stock controller shows no sign of being done, and polls every half second.
 const QUIET: Duration = Duration::from_millis(1500);
-const BOUND: Duration = Duration::from_secs(120);
+const BOUND: Duration = Duration::from_secs(60);
 
 /// One kind of volume: its PersistentVolume, if any, and how a pod names it.
 struct Kind {
@@ -182,6 +182,11 @@ async fn berth_and_the_stock_controller_agree_after_every_step() {
         both.apply(async |cluster| {
             cluster.add_node(node, &machine.provider_id).await;
             cluster.add_csi_node(node, ec2.driver(), &machine.node_id).await;
+            // As kubelet writes it. The stock controller still asks it about Portworx.
+            let migrated = "storage.alpha.kubernetes.io/migrated-plugins";
+            cluster
+                .annotate(CSI_NODES, node, migrated, Some("kubernetes.io/portworx-volume"))
+                .await;
         })
         .await;
     }

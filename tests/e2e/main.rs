@@ -32,6 +32,7 @@ mod bad_input;
 mod chart;
 mod commands;
 mod differential;
+mod downloads;
 mod election;
 mod failover;
 mod faults;

@@ -13,7 +13,7 @@ async fn kubeadm(scene: &Scene, phase: &[&str]) {
         .env("KUBEADM_INIT_DRYRUN_DIR", scene.plane.path("dry-run"));
     // kubeadm refuses to advertise loopback. These phases connect to no address.
     let api = "kubeadm.k8s.io/v1beta4";
-    let node = json!({"apiVersion": api, "kind": "InitConfiguration", "localAPIEndpoint": {"advertiseAddress": "192.0.2.1"}, "nodeRegistration": {"name": "n0", "criSocket": "unix:///nonexistent"}});
+    let node = json!({"apiVersion": api, "kind": "InitConfiguration", "patches": {"directory": scene.plane.path("patches")}, "localAPIEndpoint": {"advertiseAddress": "192.0.2.1"}, "nodeRegistration": {"name": "n0", "criSocket": "unix:///nonexistent"}});
     let cluster = json!({"apiVersion": api, "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.3", "certificatesDir": scene.plane.path("")});
     fs::write(scene.plane.path("kubeadm.yaml"), format!("{node}\n---\n{cluster}\n")).unwrap();
     kubeadm.args(["init", "phase"]).args(phase).arg("--config=kubeadm.yaml");
@@ -29,8 +29,7 @@ async fn patched_pod(scene: &Scene, patches: &str) -> Value {
     {
         fs::copy(file.path(), folder.join(file.file_name())).unwrap();
     }
-    kubeadm(scene, &["control-plane", "controller-manager", "--dry-run", "--patches=patches"])
-        .await;
+    kubeadm(scene, &["control-plane", "controller-manager", "--dry-run"]).await;
     serde_saphyr::from_str(
         &fs::read_to_string(scene.plane.path("dry-run/kube-controller-manager.yaml")).unwrap(),
     )

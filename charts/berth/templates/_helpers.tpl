@@ -46,6 +46,10 @@ azure: external-attacher-leader-disk-csi-azure-com
 - --mode={{ .Values.mode }}
 - --fence-nodes={{ .Values.fenceNodes }}
 - --attacher-lease-namespace={{ .Values.attacherLeaseNamespace }}
+{{ include "berth.cloudArgs" . }}
+{{- end }}
+
+{{- define "berth.cloudArgs" -}}
 - --cloud-provider={{ include "berth.cloudNames" . }}
 {{- if .Values.aws.enabled }}
 - --aws-region={{ .Values.aws.region }}

@@ -7,7 +7,9 @@ use berth_state::*;
 use crate::READ_LAG;
 
 #[derive(Debug)]
-pub(crate) struct EbsDialect;
+pub(crate) struct EbsDialect {
+    pub region: String,
+}
 
 impl Dialect for EbsDialect {
     fn driver(&self) -> DriverName {
@@ -28,7 +30,18 @@ impl Dialect for EbsDialect {
         })
     }
 
-    fn machine(&self, node: &NodeId, _: Option<&ProviderId>) -> Result<MachineId, Unserved> {
+    fn machine(&self, node: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved> {
+        // Rule 6: this region would not find the instance, and that would look like its end.
+        let zone = provider
+            .and_then(|id| id.as_str().strip_prefix("aws:///")?.split_once('/'))
+            .map(|(zone, _)| zone);
+        if let Some(zone) = zone.filter(|zone| !zone.is_empty() && !zone.starts_with(&self.region))
+        {
+            return Err(Unserved(format!(
+                "the node is in zone {zone:?}, outside Berth's region {}",
+                self.region
+            )));
+        }
         self.stored_machine(node.as_str())
     }
 
@@ -70,11 +83,27 @@ mod tests {
 
     use super::*;
 
+    fn dialect() -> EbsDialect {
+        EbsDialect { region: "us-east-1".into() }
+    }
+
+    #[test]
+    fn a_node_in_another_region_is_refused() {
+        let in_zone = |zone| {
+            dialect().machine(
+                &"i-01234567".into(),
+                Some(&ProviderId::new(format!("aws:///{zone}/i-01234567"))),
+            )
+        };
+        assert!(in_zone("us-east-1a").is_ok() && in_zone("us-east-1-bos-1a").is_ok());
+        assert!(in_zone("eu-west-1a").unwrap_err().0.contains("outside"));
+    }
+
     #[test]
     fn forms_that_are_not_served_are_refused_by_name() {
-        let local = EbsDialect.disk(&"local-ebs://dev/xvdbz".into()).unwrap_err();
+        let local = dialect().disk(&"local-ebs://dev/xvdbz".into()).unwrap_err();
         assert!(local.0.contains("node-local"), "{local}");
-        let hyperpod = EbsDialect.stored_machine("hyperpod-abc-i-0123456789abcdef0").unwrap_err();
+        let hyperpod = dialect().stored_machine("hyperpod-abc-i-0123456789abcdef0").unwrap_err();
         assert!(hyperpod.0.contains("HyperPod"), "{hyperpod}");
     }
 
@@ -84,15 +113,15 @@ mod tests {
         #[test]
         fn a_well_formed_id_is_kept_as_it_is(digits in "[0-9a-f]{8}|[0-9a-f]{17}") {
             let (volume, instance) = (format!("vol-{digits}"), format!("i-{digits}"));
-            prop_assert_eq!(EbsDialect.disk(&VolumeHandle::new(&volume)), Ok(DiskId::new(&volume)));
-            prop_assert_eq!(EbsDialect.stored_machine(&instance), Ok(MachineId::new(&instance)));
+            prop_assert_eq!(dialect().disk(&VolumeHandle::new(&volume)), Ok(DiskId::new(&volume)));
+            prop_assert_eq!(dialect().stored_machine(&instance), Ok(MachineId::new(&instance)));
         }
 
         #[test]
         fn one_foreign_character_anywhere_is_refused(at in 0..21_usize, odd in "[^0-9a-z-]", replace: bool) {
             let mut id = String::from("vol-0123456789abcdef0");
             id.replace_range(at..at + usize::from(replace), &odd);
-            prop_assert!(EbsDialect.disk(&VolumeHandle::new(id)).is_err());
+            prop_assert!(dialect().disk(&VolumeHandle::new(id)).is_err());
         }
     }
 }

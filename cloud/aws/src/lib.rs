@@ -34,6 +34,7 @@ const READ_LAG: Duration = Duration::from_secs(10);
 
 pub struct Ebs {
     api: Arc<Api>,
+    dialect: Arc<ids::EbsDialect>,
     instances: Lookup<MachineId, Instance>,
     volumes: Lookup<DiskId, Volume>,
     devices: DeviceBook,
@@ -54,6 +55,9 @@ impl Ebs {
                 async move { api.volumes(&ids).await }
             }),
             devices: DeviceBook::default(),
+            dialect: Arc::new(ids::EbsDialect {
+                region: config.region().map(ToString::to_string).unwrap_or_default(),
+            }),
             api,
         }
     }
@@ -62,7 +66,7 @@ impl Ebs {
 #[async_trait]
 impl Provider for Ebs {
     fn dialect(&self) -> Arc<dyn Dialect> {
-        Arc::new(ids::EbsDialect)
+        self.dialect.clone()
     }
 
     async fn apply(&self, batch: &Batch, report: Report<'_>) {

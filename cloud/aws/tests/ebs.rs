@@ -273,11 +273,11 @@ async fn short_and_empty_pages_are_followed_and_a_failed_one_means_unknown() {
 #[tokio::test]
 async fn a_zone_outage_leaves_the_other_zones_readable() {
     let (ec2, fixture) = with_key(Ec2::ACCESS_KEY_ID).await;
-    let machines =
-        ["zone-a", "zone-b", "zone-b"].map(|zone| ec2.add_machine_in_zone(zone, 4, zone));
+    let machines = ["us-east-1a", "us-east-1b", "us-east-1b"]
+        .map(|zone| ec2.add_machine_in_zone(zone, 4, zone));
     fixture.power_all(&machines).await;
     ec2.delete_machine(&machines[2]);
-    ec2.set_zone_outage("zone-a");
+    ec2.set_zone_outage("us-east-1a");
     let readings = fixture.power_all(&machines).await;
     assert!(
         matches!(

@@ -193,9 +193,8 @@ impl BehaviourFlags {
     }
 }
 
-/// Exits with a message on `--help` or a bad flag.
-pub(crate) fn parse() -> Command {
-    Command::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit())
+pub(crate) fn parse() -> Result<Command, clap::Error> {
+    Command::from_arg_matches(&command().try_get_matches()?)
 }
 
 pub(crate) fn command() -> clap::Command {

@@ -23,6 +23,8 @@ pub(super) struct Comparison {
     /// Only for volumes that have a provider.
     pub answers: BTreeMap<PairKey, Answer>,
     pub dangling: Vec<Dangling>,
+    /// Reads that failed, and so may have hidden a dangling disk.
+    pub failures: Vec<Failure>,
 }
 
 pub(super) struct Dangling {
@@ -48,6 +50,7 @@ pub(super) async fn compare(
     for part in with_progress("Asking the cloud", join_all(clouds)).await {
         comparison.answers.extend(part.answers);
         comparison.dangling.extend(part.dangling);
+        comparison.failures.extend(part.failures);
     }
     // A controller may have begun something while the cloud was being asked.
     if !comparison.dangling.is_empty()
@@ -100,6 +103,7 @@ async fn compare_in(
     );
 
     let mut comparison = Comparison::default();
+    comparison.failures.extend(readings.values().filter_map(failure_of));
     let mut suspects = Vec::new();
     for pair in pairs {
         match first_look(inspection, &driver, pair, &readings) {
@@ -145,12 +149,17 @@ async fn compare_in(
         comparison.answers.insert(pair.key.clone(), second_look(pair, location, witnessed));
     }
     let locations = join_all(sightings.iter().map(|it| locate(&it.machine, &it.disk))).await;
+    comparison.failures.extend(locations.iter().flatten().filter_map(failure_of));
     let confirmed = sightings
         .into_iter()
         .zip(locations)
         .filter(|(_, location)| matches!(location, Some(Reading::Found(Location::Here(_)))));
     comparison.dangling = confirmed.map(|(sighting, _)| sighting).collect();
     comparison
+}
+
+fn failure_of<T>(reading: &Reading<T>) -> Option<Failure> {
+    if let Reading::Unknown(failure) = reading { Some(failure.clone()) } else { None }
 }
 
 /// The answer, or else what to read again.

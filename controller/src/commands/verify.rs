@@ -67,7 +67,7 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
             }
             answer => {
                 if let Some(Answer::Unknown(failure)) = answer {
-                    report.obstacles.push(format!("{driver}: {failure}"));
+                    report.obstacles.push(failure.to_string());
                 }
                 report.drivers.entry(driver).or_default().unchecked += 1;
             }
@@ -86,6 +86,7 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
             &Drift::Dangling { holder: it.machine.clone() },
         );
     }
+    report.obstacles.extend(comparison.failures.iter().map(ToString::to_string));
     report.conclude(flags.clouds.enabled().is_empty());
 
     terminal::print(flags.output, &report, Report::as_text)?;

@@ -10,8 +10,8 @@ use prometheus_client::registry::Registry;
 use super::{Labels, labels, register};
 
 const STUCK_AFTER: Duration = Duration::from_secs(30);
-/// Only the oldest are named, which bounds the label set.
-const MAX_STUCK_SERIES: usize = 100;
+/// Only the oldest are named, which bounds the label set. Per reason, so that none hides another.
+const MAX_STUCK_SERIES: usize = 20;
 
 struct Gauges(Family<Labels, Gauge>);
 
@@ -74,11 +74,14 @@ pub(super) fn of(summary: &Summary) -> Registry {
     let waiting = family("berth_waiting_volumes", "Volumes that wait, by reason");
     let stuck =
         family("berth_stuck_operation_seconds", "Age of the oldest operations that have not ended");
-    for (rank, it) in summary.waits.iter().enumerate() {
+    let mut ranks = std::collections::HashMap::<&str, usize>::new();
+    for it in &summary.waits {
+        let rank = ranks.entry(it.wait.label()).or_default();
+        *rank += 1;
         let operation = if it.direction == Direction::Attach { "attach" } else { "detach" };
         let (operation, reason) = (("operation", operation), ("reason", it.wait.label()));
         waiting.add([operation, reason], 1);
-        if it.age >= STUCK_AFTER && rank < MAX_STUCK_SERIES {
+        if it.age >= STUCK_AFTER && *rank <= MAX_STUCK_SERIES {
             stuck.add(
                 [("volume", &it.volume), ("node", it.node.as_str()), operation, reason],
                 it.age.as_secs(),

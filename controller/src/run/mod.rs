@@ -3,6 +3,7 @@
 mod providers;
 mod term;
 
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use crate::cluster::api::{self, Api, REQUEST_TIMEOUT, Request};
 use crate::cluster::config;
 use crate::cluster::requests::Requests;
 use crate::election::{self, Authority, Elector};
+use crate::http::Probe;
 use crate::logging;
 use crate::metrics::Metrics;
 
@@ -27,19 +29,13 @@ const BETWEEN_STARTS: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
     logging::init(flags.process.log_format, flags.process.log_level);
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut stop = std::pin::pin!(async {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    });
+    let mut stop = std::pin::pin!(stop_signal()?);
     let (probe_sender, mut probes) = mpsc::channel(16);
     let term = tokio::select! {
-        term = prepare_or_keep_trying(&flags) => term?,
+        term = prepare_or_keep_trying(&flags, &probe_sender) => term?,
         () = &mut stop => return Ok(()),
     };
-    if let Some(address) = flags.process.http_endpoint {
-        crate::http::serve(address, probe_sender, term.metrics.clone()).await?;
-    }
+
     let Requests { api, authority } = &term.requests;
     let mut elector = Elector::new(
         api,
@@ -77,9 +73,29 @@ pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
     result
 }
 
-async fn prepare_or_keep_trying(flags: &RunFlags) -> anyhow::Result<Term> {
+/// With `--keep-trying` not even a bad flag ends the process.
+pub(crate) async fn idle_after(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    if let Ok(stop) = stop_signal() {
+        stop.await;
+    }
+    ExitCode::FAILURE
+}
+
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    })
+}
+
+async fn prepare_or_keep_trying(
+    flags: &RunFlags,
+    probes: &mpsc::Sender<Probe>,
+) -> anyhow::Result<Term> {
     loop {
-        match prepare(flags).await {
+        match prepare(flags, probes).await {
             Err(error) if flags.process.keep_trying => {
                 tracing::error!(cause = format!("{error:#}"), "cannot start; trying again");
                 tokio::time::sleep(BETWEEN_STARTS).await;
@@ -89,7 +105,7 @@ async fn prepare_or_keep_trying(flags: &RunFlags) -> anyhow::Result<Term> {
     }
 }
 
-async fn prepare(flags: &RunFlags) -> anyhow::Result<Term> {
+async fn prepare(flags: &RunFlags, probes: &mpsc::Sender<Probe>) -> anyhow::Result<Term> {
     let policy = flags.behaviour.policy();
     let has_cloud = !flags.clouds.enabled().is_empty();
     election::check_timings(&flags.election)?;
@@ -111,6 +127,9 @@ async fn prepare(flags: &RunFlags) -> anyhow::Result<Term> {
     check_credentials(&api).await?;
     let (authority, metrics) = (Arc::new(Authority::default()), Arc::new(Metrics::default()));
     let providers = Providers::connect(&flags.clouds, policy.mode, &authority, &metrics).await?;
+    if let Some(address) = flags.process.http_endpoint {
+        crate::http::serve(address, probes.clone(), metrics.clone()).await?;
+    }
     Ok(Term { policy, requests: Requests { api, authority }, providers, metrics })
 }
 

@@ -216,10 +216,20 @@ fn verdict(view: &View<'_>) -> Verdict {
         Some(error) if error.node_full || *error.message == Wait::NodeFull.to_string() => {
             Verdict::Waiting(Wait::NodeFull)
         }
+        Some(error) if *error.message == Wait::Throttled.to_string() => {
+            Verdict::Waiting(Wait::Throttled)
+        }
         Some(error) => Verdict::Waiting(Wait::Refused(Failure::new(&error.message))),
         None => verdict,
     };
+    // Berth attaches this volume, though the command was given no cloud to ask about it.
+    let berths = view.attachment.is_some_and(|it| it.record.is_some());
     match plan::plan(view).step {
+        Step::Wait(Wait::ExternalAttacher) if berths => Verdict::Waiting(match view.clearance() {
+            _ if !view.is_deleting() => Wait::Attaching,
+            Ok(_) => Wait::Detaching,
+            Err(wait) => wait,
+        }),
         Step::Rest | Step::Forget | Step::Annotate(_) => Verdict::Settled,
         Step::Bind(_) if view.is_wanted() && view.is_listed() && error.is_none() => {
             Verdict::Settled

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_state::{DriverName, Inspection, Mode};
+use berth_state::{DriverName, Inspection, Mode, PairReport, Verdict, Wait};
 use serde_json::Value;
 
 use super::{Report, some_of};
@@ -75,9 +75,9 @@ pub(super) async fn check_leaving(
     if fenced.is_empty() {
         report.pass("leaving", "no node has Berth's taint");
     }
-    if let (running, 1..) = stock_controllers(session).await
-        && running.is_empty()
-    {
+    let (running, managers) = stock_controllers(session).await;
+    let replaced = session.leader.is_some() && session.policy.mode == Mode::Controller;
+    if running.is_empty() && (managers > 0 || replaced) {
         report.fail(
             "leaving",
             "the stock attach/detach controller is off",
@@ -86,6 +86,23 @@ pub(super) async fn check_leaving(
     }
 
     let pairs = inspection.pairs();
+    let is_held = |pair: &&PairReport| {
+        pair.attachment.as_ref().is_some_and(|(_, it)| it.deleted.is_some())
+            && matches!(
+                pair.verdict,
+                Verdict::Waiting(Wait::StillMounted(_) | Wait::OnFormerMachine(..))
+            )
+    };
+    for pair in pairs.iter().filter(is_held) {
+        report.fail(
+            "leaving",
+            format!(
+                "the stock attacher would detach {} from {}, where it may be mounted",
+                pair.title, pair.key.node
+            ),
+            format!("End the hold first: berth explain node/{}", pair.key.node),
+        );
+    }
     let served = pairs
         .iter()
         .filter_map(|pair| pair.attachment.as_ref())

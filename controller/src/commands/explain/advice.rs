@@ -2,6 +2,8 @@
 
 use berth_state::{Direction, Drift, NodeName, PairReport, Unresolved, Wait};
 
+use crate::cluster::keys::OUT_OF_SERVICE_TAINT;
+
 pub(super) const CHECK_THE_CONTROLLER: &str =
     "If this lasts, no controller is acting: run `berth check`, and read its log.";
 
@@ -15,7 +17,9 @@ pub(super) fn for_unresolved(cause: &Unresolved) -> String {
             claim.name, claim.namespace
         ),
         Unresolved::ClaimNotOwned(claim) => {
-            format!("Delete the leftover claim {claim}, or rename the pod's volume.")
+            format!(
+                "Rename the pod's volume. Claim {claim} is another's, and deleting it may delete its data."
+            )
         }
         Unresolved::PvMissing(pv) => {
             format!("Restore the PersistentVolume {pv}, or make the claim again.")
@@ -35,10 +39,10 @@ pub(super) fn for_drift(drift: &Drift) -> String {
     }
 }
 
-pub(super) fn for_wait(wait: &Wait, pair: &PairReport) -> Vec<String> {
+pub(super) fn for_wait(wait: &Wait, pair: &PairReport, node_is_ready: bool) -> Vec<String> {
     let node = &pair.key.node;
     let line = match wait {
-        Wait::StillMounted(_) | Wait::ForcedLimit | Wait::OnFormerMachine(..) => return ways_to_end_a_hold(wait, pair),
+        Wait::StillMounted(_) | Wait::ForcedLimit | Wait::OnFormerMachine(..) => return ways_to_end_a_hold(wait, pair, node_is_ready),
         Wait::Unresolved(cause) | Wait::PossiblyWanted(cause) => for_unresolved(cause),
         Wait::Disagreement(drift) => for_drift(drift),
         Wait::HeldByNode(other) => format!("The volume must leave node {other} first. If a pod there still uses it, delete one of the two."),
@@ -53,11 +57,11 @@ pub(super) fn for_wait(wait: &Wait, pair: &PairReport) -> Vec<String> {
         Wait::RepairLimit => "Find what detaches the disk in the cloud's audit log. Then delete the pod, or wait out the hour.".into(),
         Wait::Throttled => "Find what else uses this account's quota. Berth retries by itself.".into(),
         Wait::MachineGone | Wait::VolumeGone | Wait::Refused(_) | Wait::OutcomeUnknown(_) | Wait::ExternalAttacherFailed(_) => {
-            "Mend the cause above; the call is retried by itself. `berth check` tests credentials and permissions.".into()
+            "Mend the cause above; the call is retried by itself.".into()
         }
         Wait::ExternalAttacher => "If this lasts, read the log of the driver's attacher.".into(),
         Wait::OtherFinalizer => "Find the program that owns the other finalizer on the VolumeAttachment.".into(),
-        Wait::Detaching if pair.direction == Direction::Detach => return [vec!["If the cloud never finishes, force it. Unwritten data is lost:".into()], force(pair, node)].concat(),
+        Wait::Detaching if pair.direction == Direction::Detach => return force(pair, "If the cloud never finishes, force it. Unwritten data is lost:"),
         Wait::ApiFailure(_)
         | Wait::Settling
         | Wait::DeviceContested(_)
@@ -72,27 +76,48 @@ pub(super) fn for_wait(wait: &Wait, pair: &PairReport) -> Vec<String> {
     vec![line]
 }
 
-fn ways_to_end_a_hold(wait: &Wait, pair: &PairReport) -> Vec<String> {
+pub(super) fn for_pod_on_dead_node(node: &NodeName) -> Vec<String> {
+    let mut lines = vec![format!(
+        "Bring node {node} back, or power its machine off. With --fence-nodes Berth does the rest; without:"
+    )];
+    lines.extend(taint(node));
+    lines
+}
+
+fn ways_to_end_a_hold(wait: &Wait, pair: &PairReport, node_is_ready: bool) -> Vec<String> {
     let node = &pair.key.node;
     let machine = pair.machine.as_ref().map_or_else(
         || format!("the machine of node {node}"),
         |machine| format!("machine {machine}"),
     );
-    let mut lines = vec![format!("Let kubelet unmount it, or power off {machine}.")];
-    lines.push("Only if you are sure that the machine no longer writes to the disk:".into());
-    // This node's taint says nothing about a machine that is not behind it.
-    if !matches!(wait, Wait::OnFormerMachine(..)) {
-        lines.push(format!(
-            "  kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
-        ));
+    let mut lines = vec![format!("Let kubelet unmount {}, or power off {machine}.", pair.title)];
+    lines.extend(force(
+        pair,
+        "Only if you are sure that the machine no longer writes to this disk:",
+    ));
+    // A Ready node has other pods at work, and its taint says nothing about a former machine.
+    if !node_is_ready && !matches!(wait, Wait::OnFormerMachine(..)) {
+        lines.extend(taint(node));
     }
-    lines.extend(force(pair, node));
     lines
 }
 
-fn force(pair: &PairReport, node: &NodeName) -> Vec<String> {
-    pair.pv
-        .iter()
-        .map(|pv| format!("  kubectl annotate pv {pv} berth/force-detach={node}"))
-        .collect()
+fn taint(node: &NodeName) -> [String; 3] {
+    [
+        "Only if you are sure that it writes to no disk at all, as this evicts every pod there:"
+            .into(),
+        format!("  kubectl taint node {node} {OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute"),
+        format!("  kubectl taint node {node} {OUT_OF_SERVICE_TAINT}-    # afterwards"),
+    ]
+}
+
+fn force(pair: &PairReport, condition: &str) -> Vec<String> {
+    let commands = |pv| {
+        [
+            condition.into(),
+            format!("  kubectl annotate pv {pv} berth/force-detach={}", pair.key.node),
+            format!("  kubectl annotate pv {pv} berth/force-detach-    # afterwards"),
+        ]
+    };
+    pair.pv.iter().flat_map(commands).collect()
 }

@@ -18,7 +18,7 @@ pub(super) struct Chain<'a> {
     pairs: Vec<PairReport>,
     /// Filled in for a branch before it is drawn.
     answers: BTreeMap<PairKey, Answer>,
-    advice: Vec<String>,
+    advice: Vec<Vec<String>>,
 }
 
 impl<'a> Chain<'a> {
@@ -41,12 +41,12 @@ impl<'a> Chain<'a> {
             Target::Pv(name) => chain.pv(&PvName::new(name)).await?,
             Target::Node(name) => chain.node(&NodeName::new(name)).await?,
         };
-        Ok((tree, chain.advice))
+        Ok((tree, chain.advice.concat()))
     }
 
     fn advise(&mut self, lines: Vec<String>) {
-        if lines.first().is_some_and(|first| !self.advice.contains(first)) {
-            self.advice.extend(lines);
+        if !self.advice.contains(&lines) {
+            self.advice.push(lines);
         }
     }
 
@@ -93,7 +93,20 @@ impl<'a> Chain<'a> {
             }
             Some(node) => format!("{phase} on {node}"),
         };
-        Ok(Link::new("pod", name, summary).with(children))
+        let link = Link::new("pod", name, summary).with(children);
+        let is_down = |node: &&NodeName| !self.inspection.node(node).is_some_and(|node| node.ready);
+        let deadline =
+            time_of(&object["metadata"]["deletionTimestamp"]).filter(|_| !pod.terminated);
+        let (Some(deadline), Some(node)) = (deadline, pod.node.as_ref().filter(is_down)) else {
+            return Ok(link);
+        };
+        self.advise(advice::for_pod_on_dead_node(node));
+        let overdue = self.session.clock.now().since(deadline).as_secs();
+        Ok(link.stuck(
+            "pod-terminating",
+            "it is being deleted, and keeps its volumes until its node reports that it has ended",
+            Some(overdue),
+        ))
     }
 
     async fn claim(
@@ -176,9 +189,15 @@ impl<'a> Chain<'a> {
             .with(children);
         let (reason, message, advice) = match &pair.verdict {
             Verdict::Settled => return link,
-            Verdict::Waiting(wait) => {
-                (wait.label(), wait.to_string(), advice::for_wait(wait, pair))
-            }
+            Verdict::Waiting(wait) => (
+                wait.label(),
+                wait.to_string(),
+                advice::for_wait(
+                    wait,
+                    pair,
+                    self.inspection.node(&pair.key.node).is_some_and(|node| node.ready),
+                ),
+            ),
             Verdict::Due(step) => (
                 "due",
                 format!("the controller has yet to {step}"),
@@ -198,13 +217,8 @@ impl<'a> Chain<'a> {
         if let Some(started) = work_started(pair) {
             return Some(started);
         }
-        let parse = |value: &Value| {
-            Some(Time::from_unix_seconds(
-                text(value).parse::<jiff::Timestamp>().ok()?.as_second().try_into().ok()?,
-            ))
-        };
         if let Some(pod) = pair.pods.first() {
-            return parse(
+            return time_of(
                 &self.session.get(pod_path(&pod.name)).await.ok()?["metadata"]["creationTimestamp"],
             );
         }
@@ -216,7 +230,7 @@ impl<'a> Chain<'a> {
             .await
             .ok()?;
         items(&events["items"])
-            .filter_map(|event| parse(&event["firstTimestamp"]))
+            .filter_map(|event| time_of(&event["firstTimestamp"]))
             .filter(|time| *time >= attachment.created)
             .min()
     }
@@ -311,4 +325,9 @@ fn describe_node(node: Option<&Node>) -> String {
 
 fn pod_path(name: &NamespacedName) -> String {
     format!("/api/v1/namespaces/{}/pods/{}", escape(&name.namespace), escape(&name.name))
+}
+
+fn time_of(value: &Value) -> Option<Time> {
+    let seconds = text(value).parse::<jiff::Timestamp>().ok()?.as_second();
+    Some(Time::from_unix_seconds(seconds.try_into().ok()?))
 }
