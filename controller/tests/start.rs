@@ -2,7 +2,8 @@
 
 #![expect(clippy::unwrap_used, reason = "test code")]
 
-use std::process::{Command, Output};
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Output, Stdio};
 
 fn berth(arguments: &[&str], variables: &[(&str, &str)]) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
@@ -76,4 +77,23 @@ fn a_failing_credential_plugin_or_proxy_gives_away_no_secret() {
         assert_refused(&output, words);
         assert!(!String::from_utf8_lossy(&output.stderr).contains("hunter2"));
     }
+}
+
+#[test]
+fn with_keep_trying_a_bad_flag_is_named_and_the_process_stays_up() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+    let mut child = command
+        .env_clear()
+        .args(["run", "--keep-trying", "--mode=observer"])
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut message = BufReader::new(child.stderr.take().unwrap());
+    let mut first_line = String::new();
+    message.read_line(&mut first_line).unwrap();
+    assert!(first_line.contains("observer"), "{first_line}");
+    // An ordinary usage error has exited with 2 by the time that another start has run to its end.
+    berth(&["--mode=observer"], &[]);
+    child.kill().unwrap();
+    assert_eq!(child.wait().unwrap().code(), None);
 }

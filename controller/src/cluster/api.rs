@@ -26,7 +26,7 @@ use crate::cli::ClusterFlags;
 const MAX_REPLY_BYTES: usize = 256 << 20;
 const MAX_IN_FLIGHT: u32 = 32;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const REQUEST_TIMEOUT: Duration = berth_state::WRITE_LIFETIME;
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -120,6 +120,11 @@ impl Api {
         if !permitted() {
             return Err(Error::NoLease);
         }
+        // The server gives up first, so that a write does not land long after Berth stopped waiting.
+        let request = Request {
+            path: format!("{}?timeout={}s", request.path, REQUEST_TIMEOUT.as_secs() - 1),
+            ..request
+        };
         self.call_now(request, REQUEST_TIMEOUT).await
     }
 

@@ -1,10 +1,13 @@
 //! The story that `scripts/demo` tells. Every time that it prints is measured.
 
+use std::path::Path;
 use std::time::Instant;
+use std::{fs, io};
 
 use berth_sim::VmKind;
 use berth_tests::{Berth, Node, Scene, User, Volume, eventually, paths, program};
 use clap::{Parser, ValueEnum};
+use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -22,7 +25,7 @@ struct Options {
 }
 
 #[tokio::main]
-async fn main() -> std::io::Result<()> {
+async fn main() -> io::Result<()> {
     let options = Options::parse();
     let mut signals = [
         signal(SignalKind::interrupt())?,
@@ -35,13 +38,13 @@ async fn main() -> std::io::Result<()> {
     tokio::select! {
         biased;
         _ = interrupted => {}
-        () = story(options) => {}
+        result = story(options) => result?,
     }
     println!("\nStopped, and cleaned up.");
     Ok(())
 }
 
-async fn story(options: Options) {
+async fn story(options: Options) -> io::Result<()> {
     println!("Starting etcd, kube-apiserver, a simulated cloud and berth, all on loopback.");
     let scene = match options.cloud {
         Cloud::Aws => Scene::aws().await,
@@ -49,7 +52,9 @@ async fn story(options: Options) {
     };
     let (first, second, volume) =
         (scene.node("node-1").await, scene.node("node-2").await, scene.volume("data").await);
-    let berth = scene.berth(&["--fence-nodes", "--attach-detach-reconcile-sync-period=2s"]).await;
+    let berth = scene
+        .berth(&["--leader-elect", "--fence-nodes", "--attach-detach-reconcile-sync-period=2s"])
+        .await;
     berth.metric_reaches("berth_last_verification_timestamp_seconds", "", 1).await;
 
     let started = begin("Attach: pod db is scheduled to node-1.");
@@ -95,9 +100,18 @@ async fn story(options: Options) {
                 .contains("out-of-service")
         })
         .await;
-        print_directions(&scene, &berth);
-        std::future::pending::<()>().await;
+        scene.volume("spare").await;
+        let mut pulls = signal(SignalKind::user_defined1())?;
+        print_directions(&scene, &berth)?;
+        while pulls.recv().await.is_some() {
+            volume
+                .holders()
+                .iter()
+                .for_each(|machine| scene.cloud().detach_by_hand(machine, &volume.disk));
+            println!("Detached the disk of volume data in the cloud.");
+        }
     }
+    Ok(())
 }
 
 fn begin(title: &str) -> Instant {
@@ -122,11 +136,38 @@ async fn show_event(scene: &Scene, about: &str, reason: &str) {
     println!("  Event {reason} on {about}: {}", event["message"].as_str().unwrap_or_default());
 }
 
-fn print_directions(scene: &Scene, berth: &Berth) {
-    let kubectl = program("kubectl");
-    println!("\nLeft running. In another terminal:\n");
-    println!("  export KUBECONFIG={}", scene.plane.kubeconfig(User::Admin).display());
-    println!("  {} get nodes,pods,pv,volumeattachments,events", kubectl.get_program().display());
+fn print_directions(scene: &Scene, berth: &Berth) -> io::Result<()> {
+    let (settings, pod) = (scene.plane.path("env"), scene.plane.path("pod.json"));
+    let from_flags = scene.cloud().berth_args().into_iter().filter_map(|flag| {
+        let (name, value) = flag.strip_prefix("--")?.split_once('=')?;
+        Some((format!("BERTH_{}", name.replace('-', "_").to_uppercase()), value.to_owned()))
+    });
+    let folders = [Berth::command(), program("kubectl")]
+        .map(|it| Path::new(it.get_program()).with_file_name("").display().to_string());
+    let others = [
+        ("KUBECONFIG".into(), scene.plane.kubeconfig(User::Admin).display().to_string()),
+        ("PATH".into(), format!("$PATH:{}", folders.join(":"))),
+    ];
+    let variables = from_flags.chain(scene.cloud().berth_env()).chain(others);
+    fs::write(
+        &settings,
+        variables.map(|(name, value)| format!("export {name}=\"{value}\"\n")).collect::<String>(),
+    )?;
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "spare"}}]);
+    let spec = json!({"nodeName": "node-2", "containers": [{"name": "main", "image": "none"}], "volumes": volumes});
+    fs::write(
+        &pod,
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "spare"}, "spec": spec})
+            .to_string(),
+    )?;
+
+    println!("\nLeft running until Ctrl-C. In another terminal:\n");
+    println!("  . {}", settings.display());
+    println!("  kubectl get nodes,pods,pv,volumeattachments,events");
+    println!("  kubectl create -f {}    # a pod with another disk", pod.display());
+    println!("  kill -USR1 {}    # pulls the disk of pod db out in the cloud", std::process::id());
+    println!("  berth explain pod/db");
     println!("  curl http://{}/metrics", berth.address);
-    println!("\nCtrl-C stops it all.");
+    println!("  kill {} && berth run    # your own berth in place of the demo's", berth.id());
+    Ok(())
 }
