@@ -7,6 +7,8 @@ use crate::*;
 
 /// A reading counts for this long. A provider reads once more just before a forced detach.
 const FRESH_FOR: Duration = Duration::from_secs(5);
+/// A request that took longer may have read the machine at its start.
+const ASKED_WITHIN: Duration = Duration::from_secs(15);
 const KEPT_FOR: Duration = Duration::from_secs(120);
 const ACCOUNT_KNOWN_FOR: Duration = Duration::from_secs(3600);
 
@@ -18,6 +20,7 @@ pub(crate) struct PowerBook {
 
 struct Entry {
     power: Result<Power, Failure>,
+    asked_at: Time,
     read_at: Time,
     missing_since: Option<Time>,
 }
@@ -43,6 +46,7 @@ impl PowerBook {
         cloud: &dyn Dialect,
         machine: &MachineId,
         reading: Reading<Power>,
+        asked_at: Time,
         now: Time,
     ) {
         let mut missing_since = None;
@@ -66,7 +70,8 @@ impl PowerBook {
                 }
             }
         };
-        self.machines.insert(machine.clone(), Entry { power, read_at: now, missing_since });
+        self.machines
+            .insert(machine.clone(), Entry { power, asked_at, read_at: now, missing_since });
     }
 
     pub(crate) fn forget(&mut self, machine: &MachineId) {
@@ -84,6 +89,11 @@ impl PowerBook {
     pub(crate) fn fresh(&self, machine: &MachineId, now: Time) -> Option<Power> {
         let entry = self.machines.get(machine).filter(|entry| now < entry.read_at + FRESH_FOR)?;
         entry.power.clone().ok()
+    }
+
+    /// For a fence, which no provider checks with a read of its own.
+    pub(crate) fn was_just_asked(&self, machine: &MachineId, now: Time) -> bool {
+        self.machines.get(machine).is_some_and(|entry| now < entry.asked_at + ASKED_WITHIN)
     }
 
     /// `Ok` if the machine was just read to be stopped or gone.

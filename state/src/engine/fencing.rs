@@ -21,10 +21,11 @@ impl Engine {
         let at = actual.nodes.revision(name)?.clone();
         let since = actual.records.get(name)?.unready_since.unwrap_or(now);
         let mut power = None;
-        if let Some((driver, machine)) =
-            self.machines_of(name).into_iter().next().filter(|_| !ready)
-        {
-            power = self.world.power.fresh(&machine, now);
+        if !ready && let Some((driver, machine)) = self.machine_to_fence(name) {
+            let book = &self.world.power;
+            power = book
+                .fresh(&machine, now)
+                .filter(|it| *it != Power::Stopped || book.was_just_asked(&machine, now));
             self.watch_power(&driver, machine, Item::Node(name.clone()), since);
         }
 
@@ -45,6 +46,20 @@ impl Engine {
             self.notify(Subject::Node(name.clone(), at.uid), Note::FenceHeld);
         }
         None
+    }
+
+    /// A node plugin may deregister as its machine shuts down. Then the disks that were attached
+    /// under this very Node and boot still tell the machine, if they agree.
+    fn machine_to_fence(&self, name: &NodeName) -> Option<(DriverName, MachineId)> {
+        let actual = &self.world.actual;
+        if !actual.records.get(name)?.machines.is_empty() {
+            return self.machines_of(name).into_iter().next();
+        }
+        let mut machines = actual
+            .pairs_on_node(name)
+            .filter_map(|(key, _)| View::new(&self.world, key)?.witnessed_machine());
+        let first = machines.next()?;
+        machines.all(|other| other == first).then_some(first)
     }
 
     fn has_detaches_left(&self, node: &NodeName) -> bool {

@@ -14,7 +14,7 @@ const SPACING: Duration = Duration::from_secs(1);
 pub(super) struct PowerReads {
     watches: BTreeMap<MachineId, PowerWatch>,
     in_flight: bool,
-    not_before: Time,
+    asked_at: Time,
 }
 
 /// Lasts for one reading. Whoever still waits after it asks again.
@@ -51,14 +51,14 @@ impl Engine {
             return;
         };
         let Some(first) = reads.watches.values().map(|watch| watch.due).min() else { return };
-        let due = first.max(reads.not_before);
+        let due = first.max(reads.asked_at + SPACING);
         if now < due {
             return self.agenda.mark_at(Item::Power(driver.clone()), due);
         }
         let soon = reads.watches.iter().filter(|(_, watch)| watch.due <= now + SPACING);
         let machines = soon.map(|(machine, _)| machine.clone()).collect();
         reads.in_flight = true;
-        reads.not_before = now + SPACING;
+        reads.asked_at = now;
         self.actions.push(Action::Cloud(driver.clone(), CloudRequest::Power { machines }));
     }
 
@@ -85,7 +85,7 @@ impl Engine {
         for (machine, reading) in machines {
             needs_witness |=
                 reading == Reading::NotFound && !power.believes_not_found(cloud, &machine, now);
-            power.record(cloud, &machine, reading, now);
+            power.record(cloud, &machine, reading, reads.asked_at, now);
             for watcher in
                 reads.watches.remove(&machine).into_iter().flat_map(|watch| watch.watchers)
             {

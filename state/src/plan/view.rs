@@ -149,6 +149,17 @@ impl<'a> View<'a> {
         self.pair.machine().filter(|machine| **machine != target.machine)
     }
 
+    /// The machine that had the disk while the present kubelet ran on it.
+    pub(crate) fn witnessed_machine(&self) -> Option<(DriverName, MachineId)> {
+        let (pair, cloud, node) = (self.pair, self.cloud()?, self.node?);
+        let Binding { machine, node_id } = pair.binding.as_ref()?;
+        // The recovery of a dangling disk binds a pair to another node's machine.
+        let own = cloud.machine(node_id, node.provider_id.as_ref()).is_ok_and(|it| it == *machine)
+            && self.node_on(machine).is_none();
+        let witnessed = pair.presence.device().is_some() && pair.witness == self.speaker();
+        (own && witnessed).then(|| (cloud.driver(), machine.clone()))
+    }
+
     /// The node of this cluster that runs on a machine.
     pub(crate) fn node_on(&self, machine: &MachineId) -> Option<(&'a NodeName, &'a Node)> {
         let actual = &self.world.actual;

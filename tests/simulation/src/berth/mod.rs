@@ -55,6 +55,13 @@ impl World {
         self.start_process(downtime);
     }
 
+    /// Restarts Berth, and tells its successor the counts that a leader leaves on its Lease.
+    pub fn hand_over(&mut self) {
+        let forced = self.process.engine.forced_nodes();
+        self.restart(seconds(1));
+        self.tell(Event::ForcedEarlier(forced));
+    }
+
     /// Restarts Berth with credentials that find no machine and no disk, until the next restart.
     pub fn restart_in_wrong_account(&mut self) {
         self.restart(Duration::ZERO);

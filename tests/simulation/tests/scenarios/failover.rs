@@ -247,3 +247,61 @@ fn a_missing_machine_in_a_known_account_costs_no_sweep() {
     world.within(minutes(1), |w| w.is_mountable("n2", "v"));
     assert!(!world.calls().any(|it| matches!(it, CloudRequest::Verify { .. })));
 }
+
+#[test]
+fn a_fence_does_not_rest_on_a_read_that_stalled() {
+    let reads = |w: &World| w.calls().filter(|it| matches!(it, CloudRequest::Power { .. })).count();
+    // Each head start gives the reads other delays.
+    for head_start in 0..8 {
+        let mut world = cluster(with(|policy| policy.fence_nodes = true));
+        world.set_partitioned("i1", true);
+        world.set_rate(Fault::SlowRead, 1.0);
+        world.run(minutes(1 + head_start));
+        world.set_power("i1", Power::Stopped);
+        let (start, mut asked) = (world.now(), world.now());
+        while !world.node("n1").fenced {
+            assert!(world.now().since(start) < minutes(10));
+            let before = reads(&world);
+            world.run(millis(500));
+            if reads(&world) > before {
+                asked = world.now();
+            }
+        }
+        assert!(world.now().since(asked) <= seconds(16));
+    }
+}
+
+#[test]
+fn a_stopped_node_is_fenced_though_its_plugin_deregistered_first() {
+    for restarts in [false, true] {
+        let mut world = base(with(|policy| policy.fence_nodes = true));
+        world.api.csi_nodes.edit(&"n1".into(), |it| it.ids.clear());
+        world.set_power("i1", Power::Stopped);
+        if restarts {
+            world.restart(seconds(1));
+        }
+        world.within(seconds(45), |w| w.node("n1").fenced);
+    }
+}
+
+#[test]
+fn a_node_made_again_is_not_fenced_for_the_machine_of_the_old_one() {
+    let mut world = base(with(|policy| policy.fence_nodes = true));
+    world.set_power("i1", Power::Stopped);
+    world.delete_node("n1");
+    world.add_node("n1", "i3");
+    world.api.csi_nodes.edit(&"n1".into(), |it| it.ids.clear());
+    world.set_partitioned("i3", true);
+    world.throughout(minutes(5), |w| !w.node("n1").fenced);
+}
+
+#[test]
+fn the_fence_cap_outlasts_a_change_of_leader() {
+    let mut world = cluster(with(|it| (it.fence_nodes, it.max_forced_nodes) = (true, 1)));
+    world.set_power("i1", Power::Stopped);
+    world.within(minutes(1), |w| w.node("n1").fenced);
+    world.hand_over();
+    world.set_power("i2", Power::Stopped);
+    world.throughout(minutes(9), |w| !w.node("n2").fenced);
+    world.within(minutes(2), |w| w.node("n2").fenced);
+}
