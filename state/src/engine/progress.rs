@@ -18,12 +18,17 @@ impl Engine {
     pub(super) fn track_progress(&mut self, key: &PairKey, step: &Step) {
         let now = self.world.now;
         let Some(view) = View::new(&self.world, key) else { return };
-        let direction = if view.is_wanted() && !view.is_deleting() {
+        let abandoned = view.is_abandoned();
+        let held = abandoned && matches!(step, Step::Wait(Wait::StillMounted(_)));
+        let direction = if view.is_wanted() && !view.is_deleting() && !held {
             Direction::Attach
         } else {
             Direction::Detach
         };
-        let abandoned = view.is_abandoned();
+        // The pod may have left during the attach, which is done all the same.
+        if held && matches!(view.pair.progress.work, Some((Direction::Attach, _))) {
+            self.finish_work(key);
+        }
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
         let progress = &mut pair.progress;
         progress.abandoned_since = abandoned.then(|| progress.abandoned_since.unwrap_or(now));

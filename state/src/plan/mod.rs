@@ -55,7 +55,13 @@ pub(crate) fn plan(view: &View<'_>) -> Plan {
     };
     let step = awaiting_request(view).unwrap_or_else(|| next.unwrap_or_else(Step::Wait));
     match frozen(view) {
-        None => Plan { watch_power: power_to_watch(view, &step), step, listing },
+        None => {
+            let step = match step {
+                Step::Rest => stock_hold(view).map_or(Step::Rest, Step::Wait),
+                step => step,
+            };
+            Plan { watch_power: power_to_watch(view, &step), step, listing }
+        }
         Some(why) => {
             let step = match step {
                 Step::Forget | Step::Rest => step,
@@ -75,6 +81,13 @@ fn awaiting_request(view: &View<'_>) -> Option<Step> {
         ));
     }
     pair.stale.then_some(Step::Read)
+}
+
+/// In `attacher` mode the stock controller waits for the unmount, and tells nobody.
+fn stock_hold(view: &View<'_>) -> Option<Wait> {
+    let held = view.is_abandoned() && view.node.is_some() && view.is_in_use();
+    let machine = view.pair.machine().filter(|_| held)?;
+    view.world.power.stopped(machine, view.now()).err().map(Wait::StillMounted)
 }
 
 /// Why nothing about this pair may be changed.

@@ -118,3 +118,29 @@ fn the_monitor_calls_no_disk_dangling_because_its_watch_lags() {
     }
     assert!(world.holds("i1", "w") && world.events("DanglingVolume").is_empty());
 }
+
+#[test]
+fn the_attacher_shows_a_hold_before_the_stock_controller_deletes() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.set_unmounts_stuck("i1", true);
+    world.delete_pod("p");
+    world.throughout(minutes(2), |w| w.changes().is_empty());
+    assert!(world.attachment("n1", "v").is_some_and(|it| it.deleted.is_none()));
+    assert_eq!(world.wait("n1", "v"), Some(Wait::StillMounted(Holder::Running)));
+    assert_eq!(world.summary().waits[0].direction, Direction::Detach);
+    assert_eq!(world.events("DetachHeld").len(), 1);
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(1), |w| w.wait("n1", "v").is_none());
+}
+
+#[test]
+fn an_entry_without_an_attachment_is_kept_until_its_disk_can_be_detached() {
+    let mut world = cluster(Setup { stock_attacher: true, ..ec2() });
+    world.attach_by_hand("i1", "v", "0");
+    world.api.nodes.edit(&"n1".into(), |node| {
+        node.attached.insert(cloud_volume("v").name, "".into());
+    });
+    world.throughout(minutes(5), |w| w.is_listed("n1", "v") && w.holds("i1", "v"));
+    world.retire_stock_attacher();
+    world.within(minutes(2), |w| !w.holds("i1", "v") && !w.is_listed("n1", "v"));
+}
