@@ -76,9 +76,6 @@ impl Engine {
         };
         self.track_attachment(&key, status_changed);
         self.mark_around(&key);
-        if self.world.actual.nodes.get(&key.node).is_some_and(|node| node.fenced) {
-            self.agenda.mark(Item::Node(key.node));
-        }
     }
 
     /// Finds the pair of a VolumeAttachment. Rule 8: a handle counts only if it hashes to the name.

@@ -25,6 +25,10 @@ impl Engine {
         self.track_progress(key, &step);
         self.arrange_wake_up(key, &step, watch_power);
         self.take_step(key, step);
+        // A fence waits for the node's detaches, and a returning pod can call one off.
+        if self.world.actual.nodes.get(&key.node).is_some_and(|node| node.fenced) {
+            self.agenda.mark(Item::Node(key.node.clone()));
+        }
     }
 
     fn set_listing(&mut self, key: &PairKey, listing: Listing) {
@@ -84,6 +88,8 @@ impl Engine {
             Step::Wait(Wait::Confirming | Wait::HeldElsewhere(_)) => true,
             // Two pairs that may each hold the disk would wait for each other.
             Step::Wait(Wait::HeldByNode(_)) => in_doubt,
+            // The disk may have left, and without verification nothing else would tell.
+            Step::Wait(Wait::OnFormerMachine(..)) => self.world.policy.sync_period.is_none(),
             _ => false,
         };
         self.locate_if_needed(key, needs_location);

@@ -27,7 +27,7 @@ impl View<'_> {
         {
             return Ok(Clearance::Forced(Force::Annotation));
         }
-        if pair.unmounted {
+        if pair.unmounted && !self.is_mounted_by_unrecorded_twin() {
             return Ok(Clearance::Unmounted);
         }
         if let Some(machine) = self.former_machine() {
@@ -91,6 +91,17 @@ impl View<'_> {
         };
         statement.is_none_or(|(speaker, in_use)| {
             self.pair.witness != Some(speaker) || in_use.contains(&self.key.volume)
+        }) || self.is_mounted_by_unrecorded_twin()
+    }
+
+    /// Another spelling of the handle is between two VolumeAttachments, so the disk can be neither
+    /// taken from it nor left to it.
+    fn is_mounted_by_unrecorded_twin(&self) -> bool {
+        self.twins().any(|twin| {
+            twin.key.node == self.key.node
+                && twin.attachment.is_none()
+                && twin.pair.may_hold()
+                && twin.is_in_use()
         })
     }
 

@@ -253,10 +253,7 @@ impl Served<'_> {
             }));
         }
         if view.pair.may_hold() {
-            // A pod there keeps it in `volumesInUse`, so each of the two would wait for the other.
-            if view.twins().any(|other| {
-                other.attachment.is_some() && other.is_wanted() && other.former_machine().is_none()
-            }) {
+            if self.is_wanted_where_it_dangles() {
                 return Ok(Step::Disown);
             }
             return self.detach(view.cleared_and_withdrawn()?);
@@ -266,9 +263,22 @@ impl Served<'_> {
         Ok(Step::Bind(view.target()?.clone()))
     }
 
+    /// A pod there keeps it in `volumesInUse`, so each of the two pairs would wait for the other.
+    fn is_wanted_where_it_dangles(&self) -> bool {
+        let view = self.view;
+        view.pair.may_hold()
+            && view.former_machine().is_some()
+            && view.twins().any(|other| {
+                other.attachment.is_some() && other.is_wanted() && other.former_machine().is_none()
+            })
+    }
+
     fn unwanted(&self) -> Next {
         let view = self.view;
         view.possibly_wanted()?;
+        if self.is_wanted_where_it_dangles() {
+            return Ok(Step::Disown);
+        }
         let clearance = view.cleared_and_withdrawn()?;
         if view.pair.may_hold() {
             let binding = self.binding()?;
@@ -287,6 +297,7 @@ impl Served<'_> {
             return self.release();
         }
         match view.clearance() {
+            Err(_) if self.is_wanted_where_it_dangles() => Ok(Step::Disown),
             Err(_)
                 if view.pods_want()
                     && view.is_in_use()

@@ -305,3 +305,26 @@ fn the_fence_cap_outlasts_a_change_of_leader() {
     world.throughout(minutes(9), |w| !w.node("n2").fenced);
     world.within(minutes(2), |w| w.node("n2").fenced);
 }
+
+#[test]
+fn a_fence_goes_when_a_returning_pod_calls_off_the_last_detach() {
+    let mut world = base(with(|policy| policy.fence_nodes = true));
+    world.set_unmounts_stuck("i1", true);
+    world.delete_pod("p");
+    world.run(seconds(1));
+    world.api.nodes.edit(&"n1".into(), |node| node.fenced = true);
+    world.throughout(minutes(1), |w| w.node("n1").fenced);
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(1), |w| !w.node("n1").fenced);
+}
+
+#[test]
+fn a_disk_that_left_a_former_machine_is_noticed_without_verification() {
+    let mut world = base(with(|policy| policy.sync_period = None));
+    world.set_partitioned("i1", true);
+    world.add_node("n1", "i3");
+    world.within(minutes(1), |w| matches!(w.wait("n1", "v"), Some(Wait::OnFormerMachine(..))));
+    world.run(minutes(1));
+    world.detach_by_hand("i1", "v");
+    world.within(minutes(2), |w| w.is_mountable("n1", "v"));
+}

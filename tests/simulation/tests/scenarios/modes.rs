@@ -144,3 +144,18 @@ fn an_entry_without_an_attachment_is_kept_until_its_disk_can_be_detached() {
     world.retire_stock_attacher();
     world.within(minutes(2), |w| !w.holds("i1", "v") && !w.is_listed("n1", "v"));
 }
+
+#[test]
+fn a_disk_is_not_detached_while_it_is_mounted_under_another_spelling() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.add_volume("respelt", cloud_volume("V"));
+    world.start_pod("q", "n1", &["respelt"]);
+    world.run(seconds(30));
+    // Kubelet stops reporting: the first spelling in use, the second not yet.
+    world.set_partitioned("i1", true);
+    world.api.nodes.edit(&"n1".into(), |node| node.in_use = [cloud_volume("v").name].into());
+    world.api.delete_attachment(&world.attachment_name("n1", "v"));
+    world.run(millis(100));
+    world.api.delete_attachment(&world.attachment_name("n1", "respelt"));
+    world.throughout(minutes(2), |w| w.detaches().is_empty());
+}
