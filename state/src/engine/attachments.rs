@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{Engine, Item};
 use crate::mirror::Delta;
 use crate::pair::{Pending, Presence};
+use crate::plan::View;
 use crate::time::{Backoff, Retry};
 use crate::*;
 
@@ -208,12 +209,26 @@ impl Engine {
 
         let others_acted = watching || !self.standing.is_leading();
 
+        // Berth may have let it go with the disk in place, and cannot record that without the lease.
+        let only_listed = replaced
+            && uid.is_none()
+            && watching
+            && self.world.policy.mode == Mode::Controller
+            && View::new(&self.world, key).is_some_and(|it| it.cloud().is_some() && it.is_listed());
+
         let now = self.world.now;
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
-        pair.grandfathered &= !decided;
+        pair.grandfathered = (pair.grandfathered || only_listed) && !decided;
         // Whoever ended the VolumeAttachment has probably detached the disk.
         if replaced && others_acted && pair.presence.device().is_some() {
             (pair.presence, pair.changed_at) = (Presence::Unknown, now);
+        }
+        // Rule 3: the next VolumeAttachment gets the cloud's word, not what the last one showed.
+        if replaced
+            && pair.attachment_uid.is_some()
+            && let Presence::Present(device) = &pair.presence
+        {
+            pair.presence = Presence::Reported(device.clone());
         }
         if replaced {
             pair.attachment_uid = uid;

@@ -51,6 +51,14 @@ impl Engine {
         let older_node =
             view.node.filter(|node| view.attachment.is_none_or(|it| node.created <= it.created));
         let record = valid_record(&view).cloned();
+        let record_lost = view.attachment.and_then(|it| it.record.as_ref()).is_some_and(|it| {
+            view.pair.volume.csi.as_ref().is_some_and(|csi| csi.handle != it.handle)
+        });
+        // A VolumeAttachment that no attacher has taken up says less than the entry does.
+        let only_listed = listed
+            && view.attachment.is_none_or(|it| {
+                view.cloud().is_some() && !it.finalizer && it.status == Status::default()
+            });
         let current_boot = || view.node.and_then(|node| node.boot_id.clone());
         let boot = record.as_ref().map_or_else(current_boot, |record| record.boot.clone());
         let witness = older_node.and(view.speaker()).filter(|it| boot.is_none() || it.boot == boot);
@@ -67,13 +75,15 @@ impl Engine {
         }
         pair.attachment_uid = uid;
         pair.boot = boot;
-        let Some(attachment) = attachment else {
-            if listed && !pair.may_hold() {
-                (pair.presence, pair.grandfathered, pair.changed_at) =
-                    (Presence::Unknown, true, now);
-            }
-            return;
-        };
+        if only_listed && !pair.may_hold() {
+            (pair.presence, pair.grandfathered, pair.changed_at) = (Presence::Unknown, true, now);
+        }
+        let Some(attachment) = attachment else { return };
+        // Rule 5: the record that was overwritten may have told of an attach that can still land.
+        if record_lost && now < landing_until {
+            pair.attach_may_land_until = pair.attach_may_land_until.max(landing_until);
+            pair.settles_at = Some(pair.attach_may_land_until.unix_seconds() + 1);
+        }
         if attachment.deleted.is_some() {
             pair.deleting_since.get_or_insert(now);
         }

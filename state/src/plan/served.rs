@@ -146,6 +146,9 @@ impl Served<'_> {
                     self.published()
                 }
                 Presence::Present(device) => self.publish(device),
+                Presence::Reported(_) if self.attachment.status == Status::default() => {
+                    self.adopt()
+                }
                 _ => self.attach(),
             }
         }
@@ -204,6 +207,16 @@ impl Served<'_> {
             machine: machine.clone(),
             node_id: view.pair.binding.as_ref()?.node_id.clone(),
         })
+    }
+
+    /// The disk was left in place by the last VolumeAttachment, and may have moved since.
+    fn adopt(&self) -> Next {
+        let binding = self.binding()?;
+        if self.is_stored(binding) {
+            Err(Wait::Confirming)
+        } else {
+            Ok(Step::Bind(binding.clone()))
+        }
     }
 
     fn publish(&self, device: &Device) -> Next {

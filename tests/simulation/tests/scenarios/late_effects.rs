@@ -105,3 +105,33 @@ fn two_attachments_that_may_each_hold_the_disk_do_not_wait_for_each_other() {
     world.set_rate(Fault::RefusedCall, 0.0);
     world.within(minutes(1), |w| w.is_mountable("n1", "v") || w.is_mountable("n2", "v"));
 }
+
+#[test]
+fn an_overwritten_record_does_not_cut_the_settling_time_short() {
+    let mut world = base(azure());
+    world.api.attachments.edit(&world.attachment_name("n1", "v"), |it| {
+        it.record.as_mut().unwrap().handle = "other".into();
+    });
+    // The second restart finds only the record that the first one wrote.
+    for _ in 0..2 {
+        world.restart(seconds(0));
+        world.run(seconds(1));
+    }
+    world.delete_pod("p");
+    world.throughout(seconds(80), |w| w.detaches().is_empty());
+    world.within(seconds(20), |w| w.attachment("n1", "v").is_none());
+}
+
+#[test]
+fn a_disk_whose_finalizer_went_after_the_driver_lease_is_not_forgotten() {
+    let mut world = base(ec2());
+    let name = world.attachment_name("n1", "v");
+    world.lose_driver_lease();
+    world.api.delete_attachment(&name);
+    world.run(seconds(1));
+    world.api.release_attachment(&name);
+    world.throughout(seconds(5), |w| w.is_listed("n1", "v"));
+    world.restart(seconds(5));
+    world.delete_pod("p");
+    world.within(minutes(2), |w| !w.holds("i1", "v"));
+}

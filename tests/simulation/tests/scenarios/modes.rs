@@ -159,3 +159,14 @@ fn a_disk_is_not_detached_while_it_is_mounted_under_another_spelling() {
     world.api.delete_attachment(&world.attachment_name("n1", "respelt"));
     world.throughout(minutes(2), |w| w.detaches().is_empty());
 }
+
+#[test]
+fn a_disk_that_was_left_in_place_is_published_where_the_cloud_has_it_now() {
+    for mode in [Mode::Attacher, Mode::Controller] {
+        let mut world = base(with(|it| (it.mode, it.sync_period) = (mode, None)));
+        world.attach_by_hand("i1", "v", "7");
+        world.run(seconds(15));
+        world.api.delete_attachment(&world.attachment_name("n1", "v"));
+        world.within(seconds(20), |w| w.published("n1", "v") == Some("7"));
+    }
+}
