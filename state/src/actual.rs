@@ -43,6 +43,9 @@ pub(crate) struct NodeRecord {
     pub failure: Option<Failure>,
     /// Lists that were sent and not confirmed may be stored. `Some` holds all that they name.
     pub maybe_listed: Option<BTreeSet<VolumeName>>,
+    /// Entries of failed writes, which may land until then, even over a later list. Each stays
+    /// until a list that was sent after its time is confirmed.
+    pub listed_late: BTreeMap<VolumeName, Time>,
     /// When the newest answered request was sent: the cached Node is no older than that.
     pub fresh_as_of: Time,
     pub read_wanted: bool,
@@ -123,10 +126,11 @@ impl Actual {
     /// Whether the volume is in the node's `volumesAttached`, or a write may have put it there.
     pub(crate) fn may_be_listed(&self, key: &PairKey) -> bool {
         let Some(node) = self.nodes.get(&key.node) else { return false };
-        let unconfirmed =
-            self.records.get(&key.node).and_then(|record| record.maybe_listed.as_ref());
+        let record = self.records.get(&key.node);
+        let unconfirmed = record.and_then(|record| record.maybe_listed.as_ref());
         node.attached.contains_key(&key.volume)
             || unconfirmed.is_some_and(|names| names.contains(&key.volume))
+            || record.is_some_and(|record| record.listed_late.contains_key(&key.volume))
     }
 
     pub(crate) fn insert_pair(&mut self, key: &PairKey, pair: Pair) {

@@ -29,6 +29,8 @@ pub(crate) struct Pair {
     pub creating: bool,
     /// Until then, a request to delete it, or to drop its finalizer, may still take effect.
     pub removal_may_land_until: Time,
+    /// Rule 4: devices that a status write may have published unseen, or may until then.
+    pub offered: Option<(BTreeSet<Device>, Time)>,
 
     /// The machine that the disk is, or will be, attached to (rule 1).
     pub binding: Option<Binding>,
@@ -95,6 +97,7 @@ pub(crate) struct Pending {
     /// What the cache held when it was sent.
     pub about: Option<Revision>,
     pub is_read: bool,
+    pub sent: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -199,6 +202,7 @@ impl Pair {
             stale: false,
             creating: false,
             removal_may_land_until: Time::EPOCH,
+            offered: None,
             binding: None,
             next_binding: None,
             presence: Presence::Absent,
@@ -236,6 +240,10 @@ impl Pair {
     /// Whether the machine has, or may soon have, the disk.
     pub(crate) fn may_hold(&self) -> bool {
         self.presence != Presence::Absent || self.operation.is_some()
+    }
+
+    pub(crate) fn offered_devices(&self) -> impl Iterator<Item = &Device> {
+        self.offered.iter().flat_map(|(devices, _)| devices)
     }
 
     pub(crate) fn settled_at(&self) -> Time {

@@ -120,7 +120,16 @@ impl Engine {
         ) {
             pair.removal_may_land_until = self.world.now + WRITE_LIFETIME;
         }
-        pair.request = Some(Pending { about, is_read: request == AttachmentRequest::Read });
+        if let AttachmentRequest::SetStatus { status, .. } = &request
+            && let Some(cloud) = pair.volume.driver().and_then(|it| self.world.clouds.get(it))
+            && let Some(device) = status.metadata.get(cloud.device_key())
+        {
+            let (devices, until) = pair.offered.get_or_insert_default();
+            devices.insert(Device::new(device));
+            *until = self.world.now + WRITE_LIFETIME;
+        }
+        let is_read = request == AttachmentRequest::Read;
+        pair.request = Some(Pending { about, is_read, sent: self.world.now });
         self.actions.push(Action::Attachment(name, request));
     }
 
@@ -155,6 +164,8 @@ impl Engine {
         if answered {
             pair.creating = false;
             pair.next_binding = None;
+            // A write that went through makes the precondition of every earlier one fail.
+            pair.offered.take_if(|(_, until)| !pending.is_read || pending.sent >= *until);
         } else {
             // The write may not have happened, and then kubelet could be shown the volume again.
             pair.unmounted &= pair.deleting_since.is_some();

@@ -122,6 +122,7 @@ impl Engine {
     /// Brings the beliefs that follow from other facts up to date, ahead of a plan.
     pub(super) fn refresh(&mut self, key: &PairKey) {
         self.refresh_removal(key);
+        self.refresh_offer(key);
         self.refresh_volume(key);
         self.refresh_binding(key);
         self.refresh_witness(key);
@@ -140,6 +141,18 @@ impl Engine {
         {
             (pair.removal_may_land_until, pair.stale) = (Time::EPOCH, true);
         }
+    }
+
+    /// The same goes for a device that a failed write may have published.
+    fn refresh_offer(&mut self, key: &PairKey) {
+        let now = self.world.now;
+        let Some(pair) = self.world.actual.pair_mut(key).filter(|pair| pair.request.is_none())
+        else {
+            return;
+        };
+        let Some((_, until)) = pair.offered else { return };
+        pair.stale |= now >= until;
+        self.wake_pair_at(key, until);
     }
 
     /// Rule 8: a PersistentVolume's word goes before that of a pod's inline volume.

@@ -29,7 +29,9 @@ impl Engine {
             && new.managed
             && actual.nodes.uid(&delta.key) == Some(uid)
             && !old.attached.keys().eq(new.attached.keys())
-            && actual.records.get(&delta.key).is_some_and(|record| record.maybe_listed.is_none())
+            && actual.records.get(&delta.key).is_some_and(|record| {
+                record.maybe_listed.is_none() && record.listed_late.is_empty()
+            })
     }
 
     fn node_changed(&mut self, delta: Delta<NodeName, Node>) {
@@ -151,6 +153,9 @@ impl Engine {
         if now < record.retry.at {
             return self.agenda.mark_at(Item::Node(name.clone()), record.retry.at);
         }
+        if let Some(until) = record.listed_late.values().filter(|until| now < **until).min() {
+            self.agenda.mark_at(Item::Node(name.clone()), *until);
+        }
         let read = record.read_wanted.then_some(NodeRequest::Read);
         // Fencing is asked even when another request goes first, as it also keeps a power watch.
         let fence = self.fence_request(name);
@@ -182,7 +187,9 @@ impl Engine {
                 Listing::Leave => {}
             }
         }
-        let in_doubt = actual.records.get(name)?.maybe_listed.is_some();
+        let record = actual.records.get(name)?;
+        let in_doubt = record.maybe_listed.is_some()
+            || record.listed_late.values().any(|until| self.world.now >= *until);
         let uid = actual.nodes.uid(name)?.clone();
         (in_doubt || volumes != node.attached).then_some(NodeRequest::SetAttached { uid, volumes })
     }
@@ -197,6 +204,10 @@ impl Engine {
             Reply::Failed(ref failure) => {
                 record.retry.fail(Backoff::API, now, &mut self.jitter);
                 record.failure = Some(failure.clone());
+                if let NodeRequest::SetAttached { volumes, .. } = &pending.request {
+                    let until = pending.sent + WRITE_LIFETIME;
+                    record.listed_late.extend(volumes.keys().map(|it| (it.clone(), until)));
+                }
             }
             Reply::Done(_) | Reply::Gone => {
                 record.fresh_as_of = pending.sent;
@@ -205,6 +216,7 @@ impl Engine {
                 }
                 if matches!(pending.request, NodeRequest::SetAttached { .. }) {
                     record.maybe_listed = None;
+                    record.listed_late.retain(|_, until| pending.sent < *until);
                 }
             }
         }

@@ -107,7 +107,13 @@ fn may_start(view: &View<'_>) -> Result<(), Wait> {
     view.node.ok_or(Wait::NodeMissing)?;
     let already_there =
         view.pair.grandfathered || (view.pair.attachment.is_none() && view.claims_disk());
-    if already_there { Ok(()) } else { view.exclusive(View::claims_disk) }
+    if !already_there {
+        return view.exclusive(View::claims_disk);
+    }
+    // An earlier leader's late write can bring back an entry after the disk has moved on.
+    view.exclusive(|other| {
+        other.is_listed() && other.attachment.is_some_and(|it| it.status.attached)
+    })
 }
 
 fn attacher_wait(error: &Option<StatusError>) -> Wait {

@@ -36,21 +36,27 @@ impl View<'_> {
         })
     }
 
-    /// Whether a VolumeAttachment of another disk on this node shows the device.
+    /// Whether a VolumeAttachment of another disk on this node shows the device, or soon may.
     pub(crate) fn is_shown_by_another(&self, device: &Device) -> bool {
         let actual = &self.world.actual;
+        let offered = actual.pairs_on_node(&self.key.node).any(|(_, other)| {
+            other.disk != self.pair.disk
+                && other.volume.driver() == self.pair.volume.driver()
+                && other.offered_devices().any(|it| it == device)
+        });
         let same_disk = |name: &AttachmentName| {
             let pair = actual.pair_of(name).and_then(|key| actual.pair(key));
             pair.is_some_and(|pair| pair.disk == self.pair.disk)
         };
-        actual.attachments_by_node.get(&self.key.node).any(|name| {
-            let other = actual
-                .attachments
-                .get(name)
-                .filter(|other| Some(&other.driver) == self.pair.volume.driver());
-            other.and_then(|other| self.world.shown_by(other)).as_ref() == Some(device)
-                && !same_disk(name)
-        })
+        offered
+            || actual.attachments_by_node.get(&self.key.node).any(|name| {
+                let other = actual
+                    .attachments
+                    .get(name)
+                    .filter(|other| Some(&other.driver) == self.pair.volume.driver());
+                other.and_then(|other| self.world.shown_by(other)).as_ref() == Some(device)
+                    && !same_disk(name)
+            })
     }
 
     /// After a shuffle, every wrong value on the node is cleared before a right one is published.
@@ -58,7 +64,9 @@ impl View<'_> {
         let correcting = self.pair.former_device.is_some();
         let others_wrong =
             || self.neighbours().any(|other| other.shows_wrong_device() && !other.is_paused());
-        !(self.is_shown_by_another(device) || (correcting && others_wrong()))
+        // The cloud has since shown another disk there, and a fresh read is due.
+        let outdated = self.pair.suspect && self.is_taken_by_neighbour(device);
+        !(outdated || self.is_shown_by_another(device) || (correcting && others_wrong()))
     }
 }
 
@@ -82,8 +90,13 @@ impl World {
             .filter_map(|attachment| self.shown_by(attachment));
         let pairs =
             actual.pairs_on_node(node).filter(|(_, pair)| pair.volume.driver() == Some(driver));
-        let kept = pairs
-            .flat_map(|(_, pair)| pair.presence.device().into_iter().chain(&pair.former_device));
+        let kept = pairs.flat_map(|(_, pair)| {
+            pair.presence
+                .device()
+                .into_iter()
+                .chain(&pair.former_device)
+                .chain(pair.offered_devices())
+        });
         shown.chain(kept.cloned()).collect()
     }
 }

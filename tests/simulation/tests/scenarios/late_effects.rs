@@ -135,3 +135,51 @@ fn a_disk_whose_finalizer_went_after_the_driver_lease_is_not_forgotten() {
     world.delete_pod("p");
     world.within(minutes(2), |w| !w.holds("i1", "v"));
 }
+
+#[test]
+fn a_volume_is_not_withdrawn_for_good_while_a_list_that_names_it_may_land() {
+    let mut world = base(ec2());
+    world.start_pod("q", "n1", &["w"]);
+    world.within(seconds(20), |w| w.is_mounted("i1", "w"));
+    world.set_partitioned("i1", true);
+    world.api.nodes.edit(&"n1".into(), |node| node.in_use.clear());
+    world.set_power("i1", Power::Stopped);
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.delete_pod("q");
+    world.run(millis(50));
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.delete_pod("p");
+    world.throughout(seconds(9), |w| w.device("i1", "v").is_some());
+    world.within(seconds(10), |w| !w.holds("i1", "v"));
+}
+
+#[test]
+fn an_entry_that_comes_back_gives_no_right_to_a_disk_that_has_moved_on() {
+    let mut world = cluster(ec2());
+    world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
+    mount(&mut world, "p", "x");
+    world.api.nodes.edit(&"n2".into(), |node| {
+        node.attached.insert(csi_volume(FOREIGN_DRIVER, "x").name, "".into());
+    });
+    world.start_pod("q", "n2", &["x"]);
+    world.restart(seconds(1));
+    world.throughout(minutes(2), |w| w.attachment("n2", "x").is_none());
+}
+
+#[test]
+fn a_device_is_not_published_while_a_write_may_give_it_to_another_disk() {
+    let mut world = cluster(azure());
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(1), |w| w.holds("i1", "v"));
+    until_failed(&mut world, |it| matches!(it, AttachmentRequest::SetStatus { .. }));
+    let device = world.device("i1", "v").unwrap().to_owned();
+    world.api.pvs.edit(&"v".into(), |pv| pv.paused = true);
+    world.attach_by_hand("i1", "v", "7");
+    world.attach_by_hand("i1", "w", &device);
+    world.run(millis(50));
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.start_pod("q", "n1", &["w"]);
+    world.throughout(seconds(9), |w| w.published("n1", "w").is_none());
+    world.api.pvs.edit(&"v".into(), |pv| pv.paused = false);
+    world.within(minutes(1), |w| w.is_mountable("n1", "v") && w.is_mountable("n1", "w"));
+}
