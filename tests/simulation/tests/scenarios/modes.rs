@@ -151,13 +151,36 @@ fn a_disk_is_not_detached_while_it_is_mounted_under_another_spelling() {
     world.add_volume("respelt", cloud_volume("V"));
     world.start_pod("q", "n1", &["respelt"]);
     world.run(seconds(30));
-    // Kubelet stops reporting: the first spelling in use, the second not yet.
     world.set_partitioned("i1", true);
     world.api.nodes.edit(&"n1".into(), |node| node.in_use = [cloud_volume("v").name].into());
-    world.api.delete_attachment(&world.attachment_name("n1", "v"));
-    world.run(millis(100));
-    world.api.delete_attachment(&world.attachment_name("n1", "respelt"));
+    world.delete_pod("p");
+    let name = world.attachment_name("n1", "v");
+    world.api.delete_attachment(&name);
+    world.api.release_attachment(&name);
+    world.within(seconds(5), |w| w.is_mountable("n1", "respelt"));
+    world.delete_pod("q");
     world.throughout(minutes(2), |w| w.detaches().is_empty());
+    world.set_partitioned("i1", false);
+    world.within(minutes(1), |w| !w.holds("i1", "v"));
+}
+
+#[test]
+fn a_recovery_that_is_called_off_leaves_the_disk_to_the_node_that_wants_it() {
+    let mut world = cluster(with(|it| (it.mode, it.recover_dangling) = (Mode::Attacher, true)));
+    world.add_volume("respelt", cloud_volume("V"));
+    world.attach_by_hand("i2", "v", "0");
+    world.start_pod("p", "n1", &["v"]);
+    world.within(minutes(1), |w| {
+        let record = w.attachment("n1", "v").and_then(|it| it.record.as_ref());
+        record.is_some_and(|it| it.machine.as_str() == "i2")
+    });
+    world.set_rate(Fault::RefusedCall, 1.0);
+    move_pod(&mut world);
+    world.run(seconds(30));
+    world.start_pod("q", "n2", &["respelt"]);
+    world.run(seconds(30));
+    world.set_rate(Fault::RefusedCall, 0.0);
+    world.within(minutes(2), |w| w.is_mountable("n2", "v") || w.is_mountable("n2", "respelt"));
 }
 
 #[test]
