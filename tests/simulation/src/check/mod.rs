@@ -7,7 +7,7 @@ mod mounts;
 mod settled;
 mod writes;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Arguments};
 
 use berth_state::*;
@@ -49,6 +49,8 @@ pub(crate) struct Checker {
     /// A person was the last to change whether, or where, the machine has the disk.
     by_hand: BTreeSet<(MachineId, DiskId)>,
     ever_by_hand: BTreeSet<(MachineId, DiskId)>,
+    /// Where and when a person took the disk away, unless Berth has had an outcome for it since.
+    taken_from: BTreeMap<(MachineId, DiskId), (Device, Time)>,
     /// Kept for a returning pod, with no VolumeAttachment.
     left_attached: BTreeSet<(MachineId, DiskId)>,
     ever_left: BTreeSet<(MachineId, DiskId)>,
@@ -65,6 +67,20 @@ impl Checker {
     pub(crate) fn saw_meddling(&mut self, machine: &MachineId, disk: &DiskId) {
         self.by_hand.insert((machine.clone(), disk.clone()));
         self.ever_by_hand.insert((machine.clone(), disk.clone()));
+    }
+
+    pub(crate) fn saw_taking(
+        &mut self,
+        machine: &MachineId,
+        disk: &DiskId,
+        from: Device,
+        now: Time,
+    ) {
+        self.taken_from.insert((machine.clone(), disk.clone()), (from, now));
+    }
+
+    pub(crate) fn saw_outcome(&mut self, machine: &MachineId, disk: &DiskId) {
+        self.taken_from.remove(&(machine.clone(), disk.clone()));
     }
 
     pub(crate) fn saw_operation_end(&mut self, operation: &Operation) {

@@ -197,8 +197,11 @@ impl World {
         let there = self.cloud.device_of(&machine, &disk).is_some_and(|it| it.as_str() == device);
         let disturbed =
             self.checker.is_by_hand(&machine, &disk) || self.cloud.power(&machine).is_none();
+        // A lost attach may have brought it back since, which tells Berth nothing.
+        let just_taken = (self.checker.taken_from.get(&(machine.clone(), disk.clone())))
+            .is_some_and(|(from, at)| from.as_str() == device && *at >= self.recently());
         ensure(
-            there || disturbed,
+            there || disturbed || just_taken,
             Rule::PublishOnlyConfirmed,
             format_args!("{disk} is not at {device} of {machine}"),
         )?;

@@ -189,6 +189,7 @@ impl World {
     }
 
     fn report(&mut self, job: &Job, outcome: Outcome) {
+        self.checker.saw_outcome(&job.machine, &job.disk);
         let event =
             Event::Outcome { machine: job.machine.clone(), disk: job.disk.clone(), outcome };
         let delay = self.up_to(LATENCY);
