@@ -35,6 +35,8 @@ pub(crate) struct NodeRecord {
     pub machines: BTreeMap<DriverName, Result<Binding, Unserved>>,
     pub ready_since: Option<Time>,
     pub unready_since: Option<Time>,
+    /// When a new boot was last seen. It may be another machine's, whose plugin has yet to say so.
+    pub rebooted_at: Option<Time>,
     /// The last `volumesInUse` of a deleted Node, if its deletion was seen.
     pub last_in_use: Option<(Witness, BTreeSet<VolumeName>)>,
 

@@ -57,6 +57,7 @@ impl Engine {
         }
         let record = self.world.actual.record_mut(name);
         record.ready_since = ready.then(|| record.ready_since.filter(|_| !rebooted).unwrap_or(now));
+        record.rebooted_at = rebooted.then_some(now).or(record.rebooted_at);
         record.unready_since = (!ready).then(|| record.unready_since.unwrap_or(now));
 
         self.find_machines(name);

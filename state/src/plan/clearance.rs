@@ -71,11 +71,21 @@ impl View<'_> {
             let mut named = node.in_use.iter().chain(node.attached.keys());
             !named.any(|name| self.world.disk_of(&Volume::named(name.clone())) == self.pair.disk)
                 && !self.world.actual.may_be_listed(&there)
+                && self.speaks_for_its_machine(name)
         });
         if unused && (self.world.policy.recover_dangling || left_by_berth()) {
             return Ok(Clearance::Dangling);
         }
         Err(Wait::OnFormerMachine(machine.clone(), holder))
+    }
+
+    /// Rule 1: a kubelet that has just booted may run on another machine than the CSINode names.
+    fn speaks_for_its_machine(&self, host: &NodeName) -> bool {
+        let rebooted_at = self.world.actual.records.get(host).and_then(|record| record.rebooted_at);
+        rebooted_at.is_none_or(|at| self.now() >= at + NEW_NODE_PROBATION)
+            && !self.siblings().any(|other| {
+                other.key.node == *host && other.is_left_attached() && other.may_be_mounted()
+            })
     }
 
     /// In `attacher` mode: the disk was kept for a returning pod, and has no VolumeAttachment.

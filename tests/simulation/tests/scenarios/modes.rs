@@ -193,3 +193,23 @@ fn a_disk_that_was_left_in_place_is_published_where_the_cloud_has_it_now() {
         world.within(seconds(20), |w| w.published("n1", "v") == Some("7"));
     }
 }
+
+#[test]
+fn a_dangling_disk_is_not_recovered_on_the_word_of_a_new_boot() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.set_partitioned("i1", true);
+    world.delete_pod("p");
+    let name = world.attachment_name("n1", "v");
+    world.api.delete_attachment(&name);
+    world.api.release_attachment(&name);
+    // The checker must know that a person, not Berth, left the disk without a record.
+    let device = world.device("i1", "v").unwrap().to_owned();
+    world.attach_by_hand("i1", "v", &device);
+    // Another machine's kubelet reports before its node plugin does.
+    world.api.nodes.edit(&"n1".into(), |node| {
+        (node.boot_id, node.in_use) = (Some("i3#0".into()), Default::default());
+    });
+    move_pod(&mut world);
+    world.throughout(seconds(20), |w| w.detaches().is_empty());
+    assert!(matches!(world.wait("n2", "v"), Some(Wait::HeldElsewhere(_))));
+}
