@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{Engine, Item};
 use crate::mirror::Delta;
 use crate::pair::{Pending, Presence};
+use crate::plan::View;
 use crate::time::{Backoff, Retry};
 use crate::*;
 
@@ -76,9 +77,6 @@ impl Engine {
         };
         self.track_attachment(&key, status_changed);
         self.mark_around(&key);
-        if self.world.actual.nodes.get(&key.node).is_some_and(|node| node.fenced) {
-            self.agenda.mark(Item::Node(key.node));
-        }
     }
 
     /// Finds the pair of a VolumeAttachment. Rule 8: a handle counts only if it hashes to the name.
@@ -122,7 +120,16 @@ impl Engine {
         ) {
             pair.removal_may_land_until = self.world.now + WRITE_LIFETIME;
         }
-        pair.request = Some(Pending { about, is_read: request == AttachmentRequest::Read });
+        if let AttachmentRequest::SetStatus { status, .. } = &request
+            && let Some(cloud) = pair.volume.driver().and_then(|it| self.world.clouds.get(it))
+            && let Some(device) = status.metadata.get(cloud.device_key())
+        {
+            let (devices, until) = pair.offered.get_or_insert_default();
+            devices.insert(Device::new(device));
+            *until = self.world.now + WRITE_LIFETIME;
+        }
+        let is_read = request == AttachmentRequest::Read;
+        pair.request = Some(Pending { about, is_read, sent: self.world.now });
         self.actions.push(Action::Attachment(name, request));
     }
 
@@ -157,6 +164,8 @@ impl Engine {
         if answered {
             pair.creating = false;
             pair.next_binding = None;
+            // A write that went through makes the precondition of every earlier one fail.
+            pair.offered.take_if(|(_, until)| !pending.is_read || pending.sent >= *until);
         } else {
             // The write may not have happened, and then kubelet could be shown the volume again.
             pair.unmounted &= pair.deleting_since.is_some();
@@ -211,12 +220,26 @@ impl Engine {
 
         let others_acted = watching || !self.standing.is_leading();
 
+        // Berth may have let it go with the disk in place, and cannot record that without the lease.
+        let only_listed = replaced
+            && uid.is_none()
+            && watching
+            && self.world.policy.mode == Mode::Controller
+            && View::new(&self.world, key).is_some_and(|it| it.cloud().is_some() && it.is_listed());
+
         let now = self.world.now;
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
-        pair.grandfathered &= !decided;
+        pair.grandfathered = (pair.grandfathered || only_listed) && !decided;
         // Whoever ended the VolumeAttachment has probably detached the disk.
         if replaced && others_acted && pair.presence.device().is_some() {
             (pair.presence, pair.changed_at) = (Presence::Unknown, now);
+        }
+        // Rule 3: the next VolumeAttachment gets the cloud's word, not what the last one showed.
+        if replaced
+            && pair.attachment_uid.is_some()
+            && let Presence::Present(device) = &pair.presence
+        {
+            pair.presence = Presence::Reported(device.clone());
         }
         if replaced {
             pair.attachment_uid = uid;

@@ -27,7 +27,7 @@ impl View<'_> {
         {
             return Ok(Clearance::Forced(Force::Annotation));
         }
-        if pair.unmounted {
+        if pair.unmounted && !self.is_mounted_by_unrecorded_twin() {
             return Ok(Clearance::Unmounted);
         }
         if let Some(machine) = self.former_machine() {
@@ -71,11 +71,21 @@ impl View<'_> {
             let mut named = node.in_use.iter().chain(node.attached.keys());
             !named.any(|name| self.world.disk_of(&Volume::named(name.clone())) == self.pair.disk)
                 && !self.world.actual.may_be_listed(&there)
+                && self.speaks_for_its_machine(name)
         });
         if unused && (self.world.policy.recover_dangling || left_by_berth()) {
             return Ok(Clearance::Dangling);
         }
         Err(Wait::OnFormerMachine(machine.clone(), holder))
+    }
+
+    /// Rule 1: a kubelet that has just booted may run on another machine than the CSINode names.
+    fn speaks_for_its_machine(&self, host: &NodeName) -> bool {
+        let rebooted_at = self.world.actual.records.get(host).and_then(|record| record.rebooted_at);
+        rebooted_at.is_none_or(|at| self.now() >= at + NEW_NODE_PROBATION)
+            && !self.siblings().any(|other| {
+                other.key.node == *host && other.is_left_attached() && other.may_be_mounted()
+            })
     }
 
     /// In `attacher` mode: the disk was kept for a returning pod, and has no VolumeAttachment.
@@ -91,6 +101,17 @@ impl View<'_> {
         };
         statement.is_none_or(|(speaker, in_use)| {
             self.pair.witness != Some(speaker) || in_use.contains(&self.key.volume)
+        }) || self.is_mounted_by_unrecorded_twin()
+    }
+
+    /// Another spelling of the handle is between two VolumeAttachments, so the disk can be neither
+    /// taken from it nor left to it.
+    fn is_mounted_by_unrecorded_twin(&self) -> bool {
+        self.twins().any(|twin| {
+            twin.key.node == self.key.node
+                && twin.attachment.is_none()
+                && twin.pair.may_hold()
+                && twin.is_in_use()
         })
     }
 

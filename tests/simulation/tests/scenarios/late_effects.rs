@@ -105,3 +105,81 @@ fn two_attachments_that_may_each_hold_the_disk_do_not_wait_for_each_other() {
     world.set_rate(Fault::RefusedCall, 0.0);
     world.within(minutes(1), |w| w.is_mountable("n1", "v") || w.is_mountable("n2", "v"));
 }
+
+#[test]
+fn an_overwritten_record_does_not_cut_the_settling_time_short() {
+    let mut world = base(azure());
+    world.api.attachments.edit(&world.attachment_name("n1", "v"), |it| {
+        it.record.as_mut().unwrap().handle = "other".into();
+    });
+    // The second restart finds only the record that the first one wrote.
+    for _ in 0..2 {
+        world.restart(seconds(0));
+        world.run(seconds(1));
+    }
+    world.delete_pod("p");
+    world.throughout(seconds(80), |w| w.detaches().is_empty());
+    world.within(seconds(20), |w| w.attachment("n1", "v").is_none());
+}
+
+#[test]
+fn a_disk_whose_finalizer_went_after_the_driver_lease_is_not_forgotten() {
+    let mut world = base(ec2());
+    let name = world.attachment_name("n1", "v");
+    world.lose_driver_lease();
+    world.api.delete_attachment(&name);
+    world.run(seconds(1));
+    world.api.release_attachment(&name);
+    world.throughout(seconds(5), |w| w.is_listed("n1", "v"));
+    world.restart(seconds(5));
+    world.delete_pod("p");
+    world.within(minutes(2), |w| !w.holds("i1", "v"));
+}
+
+#[test]
+fn a_volume_is_not_withdrawn_for_good_while_a_list_that_names_it_may_land() {
+    let mut world = base(ec2());
+    world.start_pod("q", "n1", &["w"]);
+    world.within(seconds(20), |w| w.is_mounted("i1", "w"));
+    world.set_partitioned("i1", true);
+    world.api.nodes.edit(&"n1".into(), |node| node.in_use.clear());
+    world.set_power("i1", Power::Stopped);
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.delete_pod("q");
+    world.run(millis(50));
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.delete_pod("p");
+    world.throughout(seconds(9), |w| w.device("i1", "v").is_some());
+    world.within(seconds(10), |w| !w.holds("i1", "v"));
+}
+
+#[test]
+fn an_entry_that_comes_back_gives_no_right_to_a_disk_that_has_moved_on() {
+    let mut world = cluster(ec2());
+    world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
+    mount(&mut world, "p", "x");
+    world.api.nodes.edit(&"n2".into(), |node| {
+        node.attached.insert(csi_volume(FOREIGN_DRIVER, "x").name, "".into());
+    });
+    world.start_pod("q", "n2", &["x"]);
+    world.restart(seconds(1));
+    world.throughout(minutes(2), |w| w.attachment("n2", "x").is_none());
+}
+
+#[test]
+fn a_device_is_not_published_while_a_write_may_give_it_to_another_disk() {
+    let mut world = cluster(azure());
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(1), |w| w.holds("i1", "v"));
+    until_failed(&mut world, |it| matches!(it, AttachmentRequest::SetStatus { .. }));
+    let device = world.device("i1", "v").unwrap().to_owned();
+    world.api.pvs.edit(&"v".into(), |pv| pv.paused = true);
+    world.attach_by_hand("i1", "v", "7");
+    world.attach_by_hand("i1", "w", &device);
+    world.run(millis(50));
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.start_pod("q", "n1", &["w"]);
+    world.throughout(seconds(9), |w| w.published("n1", "w").is_none());
+    world.api.pvs.edit(&"v".into(), |pv| pv.paused = false);
+    world.within(minutes(1), |w| w.is_mountable("n1", "v") && w.is_mountable("n1", "w"));
+}
