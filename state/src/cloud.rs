@@ -33,6 +33,23 @@ pub trait Dialect: fmt::Debug + Send + Sync {
         ""
     }
 
+    /// Whether a machine's ID tells its account. If not, other machines vouch for nothing, and
+    /// "not found" is believed only of a machine that was once found.
+    fn names_account(&self, _machine: &MachineId) -> bool {
+        true
+    }
+
+    /// For a node whose machine [`Self::machine`] cannot tell: the ID of no real machine, in the
+    /// disk's account, from which a provider can be asked who holds the disk.
+    fn stand_in_machine(&self, _disk: &DiskId, _node: &NodeId) -> Option<MachineId> {
+        None
+    }
+
+    /// Whether the driver would attach a volume with this access to several machines at once.
+    fn shares(&self, access: VolumeAccess) -> bool {
+        access.read_write_many || access.read_only_many
+    }
+
     /// The key of `attachmentMetadata` in which the node plugin looks for the device, if it does.
     fn device_key(&self) -> Option<&'static str>;
 
@@ -53,6 +70,18 @@ pub trait Dialect: fmt::Debug + Send + Sync {
     }
 
     fn pacing(&self) -> Pacing;
+}
+
+/// How a PersistentVolume may be used: its access modes, volume mode and `readOnly`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct VolumeAccess {
+    /// ReadWriteOnce or ReadWriteOncePod.
+    pub read_write_once: bool,
+    pub read_write_many: bool,
+    pub read_only_many: bool,
+    pub block: bool,
+    pub read_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,11 +115,15 @@ pub struct Batch {
     /// Devices that Kubernetes shows for this machine. Each may go only to the disk that asks for
     /// it in [`Attach::former_device`], even if the cloud says that it is free.
     pub reserved: BTreeSet<Device>,
-    /// The highest priority among the pods that wait for this work.
+    /// The highest priority among the pods that wait for this work. Work that has failed before
+    /// counts as [`Self::RETRY_PRIORITY`].
     pub priority: i32,
 }
 
 impl Batch {
+    /// Below that of every pod, so that first attempts go before retries.
+    pub const RETRY_PRIORITY: i32 = i32::MIN;
+
     pub fn disks(&self) -> impl Iterator<Item = &DiskId> {
         let attached = self.attach.iter().map(|attach| &attach.disk);
         attached.chain(self.detach.iter().map(|detach| &detach.disk))
@@ -151,6 +184,27 @@ pub enum Outcome {
     Refused(Failure),
     /// The change may have happened, or may yet happen.
     Unknown(Failure),
+}
+
+/// An outcome, with the cloud's own message where the outcome has no room for one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExplainedOutcome {
+    pub outcome: Outcome,
+    /// Shown beside [`Outcome::NodeFull`], as it names the limit that was reached.
+    pub message: Option<Failure>,
+}
+
+impl ExplainedOutcome {
+    pub fn node_full(message: Failure) -> Self {
+        Self { outcome: Outcome::NodeFull, message: Some(message) }
+    }
+}
+
+impl From<Outcome> for ExplainedOutcome {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, message: None }
+    }
 }
 
 /// Why a call failed, for people. It holds no secret, and nothing that differs between two

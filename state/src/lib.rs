@@ -20,6 +20,7 @@ mod desired;
 mod engine;
 mod event;
 mod index;
+mod input;
 mod mirror;
 mod names;
 mod notice;
@@ -41,6 +42,7 @@ pub use engine::{
     CloudSummary, Engine, Inspection, PairReport, Role, Summary, Verdict, WaitSummary,
 };
 pub use event::*;
+pub use input::{Input, ObjectKind};
 pub use names::*;
 pub use notice::*;
 pub use objects::*;

@@ -134,7 +134,20 @@ impl Presence {
 pub(crate) struct Setback {
     pub direction: Direction,
     pub cause: Wait,
+    /// The cloud's own words, where the cause has no room for them.
+    pub message: Option<Failure>,
     pub retry: Retry,
+}
+
+impl Setback {
+    /// A call that was throttled, or that had to wait for a holder, has not been tried yet.
+    pub(crate) fn makes_a_retry(&self, direction: Direction) -> bool {
+        self.direction == direction
+            && !matches!(
+                self.cause,
+                Wait::Throttled | Wait::HeldElsewhere(_) | Wait::StillMounted(_)
+            )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -272,6 +285,16 @@ impl Pair {
     /// Rule 7: only a read that starts from then on may contradict what is believed.
     pub(crate) fn reads_count_from(&self, pacing: Pacing) -> Time {
         self.changed_at.max(self.settled_at()) + pacing.read_lag
+    }
+
+    /// The wait as people should read it: a full node with the cloud's word on which limit it is.
+    pub(crate) fn in_full(&self, wait: Wait) -> Wait {
+        match self.setback.as_ref().and_then(|last| last.message.as_ref()) {
+            Some(message) if wait == Wait::NodeFull => {
+                Wait::Refused(Failure::new(format!("{wait}: {message}")))
+            }
+            _ => wait,
+        }
     }
 
     /// The name that people know it by.

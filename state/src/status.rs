@@ -20,7 +20,7 @@ impl StatusError {
     pub(crate) fn new(cause: &Wait, time: Time) -> Self {
         let text = cause.to_string();
         let message = text[..text.floor_char_boundary(MAX_ERROR_BYTES)].into();
-        Self { message, time, node_full: *cause == Wait::NodeFull }
+        Self { message, time, node_full: stored_cause(&text) == Some(Wait::NodeFull) }
     }
 
     /// The inverse of [`Self::new`]. Any other error is a refusal in its writer's words.
@@ -28,9 +28,13 @@ impl StatusError {
         if self.node_full {
             return Wait::NodeFull;
         }
-        let stored = STORED_CAUSES.into_iter().find(|it| it.to_string() == *self.message);
-        stored.unwrap_or_else(|| Wait::Refused(Failure::new(&self.message)))
+        stored_cause(&self.message).unwrap_or_else(|| Wait::Refused(Failure::new(&self.message)))
     }
+}
+
+/// The cloud's own message may follow the fixed text.
+fn stored_cause(text: &str) -> Option<Wait> {
+    STORED_CAUSES.into_iter().find(|cause| text.starts_with(&cause.to_string()))
 }
 
 #[cfg(test)]
@@ -45,6 +49,7 @@ mod tests {
     fn a_cause_is_read_back_also_where_the_server_dropped_its_code() {
         let full = "ResourceExhausted: the node's machine has no free slot for another disk";
         assert_eq!(stored(full, false).cause(), Wait::NodeFull);
+        assert_eq!(stored(&format!("{full}: at most 8"), false).cause(), Wait::NodeFull);
         assert_eq!(stored("the cloud is throttling requests", false).cause(), Wait::Throttled);
     }
 

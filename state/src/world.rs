@@ -14,6 +14,7 @@ pub(crate) struct World {
     pub clouds: BTreeMap<DriverName, Arc<dyn Dialect>>,
     /// Drivers whose stock attacher lease this process holds (rule 9).
     pub leased: BTreeSet<DriverName>,
+    pub lost_watches: BTreeSet<ObjectKind>,
     pub desired: Desired,
     pub actual: Actual,
     pub power: PowerBook,
@@ -23,6 +24,14 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn is_synced(&self) -> bool {
         self.desired.is_synced() && self.actual.is_synced()
+    }
+
+    /// Rule 6: a cache that has stopped may lack the very pod that wants a volume.
+    pub(crate) fn sees_cluster(&self) -> Result<(), Wait> {
+        let Some(kind) = self.lost_watches.first() else { return Ok(()) };
+        Err(Wait::PossiblyWanted(Unresolved::Invalid(Failure::new(format!(
+            "Berth's watch of {kind}s is out of contact with the API server"
+        )))))
     }
 
     pub(crate) fn cloud_of(&self, volume: &Volume) -> Option<&Arc<dyn Dialect>> {

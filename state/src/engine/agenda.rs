@@ -7,6 +7,10 @@ use crate::*;
 /// In the order in which they are served: a node's status is written once, after all its pairs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Item {
+    /// A pair whose objects another process has been writing.
+    Inheritance(PairKey),
+    /// A Node whose `volumesAttached` may hold entries that have no pair.
+    Listed(NodeName),
     Attachment(AttachmentName),
     Annotations,
     Pair(PairKey),
@@ -41,6 +45,10 @@ impl Agenda {
             self.timer_of.insert(item.clone(), time);
             self.timers.insert((time, item));
         }
+    }
+
+    pub(super) fn has_due(&self) -> bool {
+        !self.due.is_empty()
     }
 
     pub(super) fn pop(&mut self) -> Option<Item> {

@@ -40,7 +40,7 @@ impl Batches {
         }
     }
 
-    fn join(&mut self, view: &View<'_>) -> Option<&mut Batch> {
+    fn join(&mut self, view: &View<'_>, direction: Direction) -> Option<&mut Batch> {
         let (machine, cloud, disk) = (view.pair.machine()?, view.cloud()?, &view.pair.disk);
         self.in_flight
             .entry(machine.clone())
@@ -51,12 +51,21 @@ impl Batches {
             let (attach, detach, reserved) = Default::default();
             (
                 cloud.driver(),
-                Batch { machine: machine.clone(), attach, detach, reserved, priority: i32::MIN },
+                Batch {
+                    machine: machine.clone(),
+                    attach,
+                    detach,
+                    reserved,
+                    priority: Batch::RETRY_PRIORITY,
+                },
             )
         });
-        // A detach is as urgent as the pods that wait for the disk elsewhere.
-        let waiting = view.siblings().flat_map(|other| other.wants).chain(view.wants);
-        batch.priority = waiting.map(|want| want.priority).max().unwrap_or(0).max(batch.priority);
+        if !view.pair.setback.as_ref().is_some_and(|last| last.makes_a_retry(direction)) {
+            // A detach is as urgent as the pods that wait for the disk elsewhere.
+            let waiting = view.siblings().flat_map(|other| other.wants).chain(view.wants);
+            let priority = waiting.map(|want| want.priority).max().unwrap_or(0);
+            batch.priority = priority.max(Batch::RETRY_PRIORITY + 1).max(batch.priority);
+        }
         Some(batch)
     }
 }
@@ -64,7 +73,9 @@ impl Batches {
 impl Engine {
     pub(super) fn start_attach(&mut self, key: &PairKey) {
         let Some(view) = View::new(&self.world, key) else { return };
-        let (Some(csi), Some(batch)) = (&view.pair.volume.csi, self.batches.join(&view)) else {
+        let (Some(csi), Some(batch)) =
+            (&view.pair.volume.csi, self.batches.join(&view, Direction::Attach))
+        else {
             return;
         };
         let claimed = |device: &Device| {
@@ -105,7 +116,7 @@ impl Engine {
 
     pub(super) fn start_detach(&mut self, key: &PairKey, clearance: Clearance) {
         let Some(view) = View::new(&self.world, key) else { return };
-        let Some(batch) = self.batches.join(&view) else { return };
+        let Some(batch) = self.batches.join(&view, Direction::Detach) else { return };
         batch.detach.push(Detach {
             disk: view.pair.disk.clone(),
             force: clearance == Clearance::Forced(Force::Annotation),
@@ -135,7 +146,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn on_outcome(&mut self, machine: &MachineId, disk: &DiskId, outcome: Outcome) {
+    pub(super) fn on_outcome(
+        &mut self,
+        machine: &MachineId,
+        disk: &DiskId,
+        outcome: ExplainedOutcome,
+    ) {
         let Some(disks) = self.batches.in_flight.get_mut(machine) else { return };
         let Some((key, started)) = disks.remove(disk) else { return };
         if disks.is_empty() {
@@ -154,7 +170,7 @@ impl Engine {
         &mut self,
         key: &PairKey,
         machine: &MachineId,
-        outcome: Outcome,
+        ExplainedOutcome { outcome, message }: ExplainedOutcome,
         started: Time,
     ) {
         let now = self.world.now;
@@ -230,7 +246,7 @@ impl Engine {
         );
         retry.at = retry.at.max(earliest);
         let account_in_doubt = !believed && matches!(cause, Wait::MachineGone | Wait::VolumeGone);
-        pair.setback = Some(Box::new(Setback { direction, cause, retry }));
+        pair.setback = Some(Box::new(Setback { direction, cause, message, retry }));
 
         let (volume, node) = (pair.volume.clone(), key.node.clone());
         self.measure(Measurement::Operation {

@@ -133,7 +133,8 @@ impl Engine {
             pair.unwanted_since = (!wanted).then(|| pair.unwanted_since.unwrap_or(now));
         }
         let Some(view) = View::new(&self.world, key) else { return };
-        let needed = view.mode() != Mode::Monitor && view.claims_disk();
+        let needed =
+            view.mode() != Mode::Monitor && view.claims_disk() && self.world.sees_cluster().is_ok();
         let timeout = match view.timeout_due_at().filter(|_| needed) {
             None => Timeout::NotDue,
             Some(_) if view.pair.timeout == Timeout::Granted => Timeout::Granted,

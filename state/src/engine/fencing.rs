@@ -34,7 +34,7 @@ impl Engine {
             return (runs && !self.has_detaches_left(name))
                 .then_some(NodeRequest::SetFence { at, fenced: false });
         }
-        if power != Some(Power::Stopped) {
+        if power != Some(Power::Stopped) || self.world.sees_cluster().is_err() {
             return None;
         }
         if self.fences.admit(name, now).is_ok() {

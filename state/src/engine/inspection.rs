@@ -60,7 +60,7 @@ impl Inspection {
         for event in events {
             engine.handle(event, now);
         }
-        engine.resolve_pods();
+        engine.resolve_pods(usize::MAX);
         for key in sorted(engine.world.desired.wanted_pairs()) {
             engine.ensure_pair(&key);
         }

@@ -40,6 +40,7 @@ pub use summary::{CloudSummary, Summary, WaitSummary};
 pub struct Engine {
     world: World,
     agenda: Agenda,
+    work_left: bool,
     actions: Vec<Action>,
     jitter: fastrand::Rng,
 
@@ -68,6 +69,7 @@ impl Engine {
             clouds.into_iter().map(|cloud| (cloud.driver(), cloud)).collect();
         Self {
             agenda: Agenda::default(),
+            work_left: false,
             actions: Vec::new(),
             jitter: fastrand::Rng::with_seed(seed),
             standing: role::Standing::default(),
@@ -86,6 +88,7 @@ impl Engine {
                 policy,
                 clouds,
                 leased: BTreeSet::new(),
+                lost_watches: BTreeSet::new(),
                 desired: Default::default(),
                 actual: Default::default(),
                 power: Default::default(),
@@ -95,7 +98,20 @@ impl Engine {
     }
 
     pub fn handle(&mut self, event: Event, now: Time) {
+        self.handle_input(event.into(), now);
+    }
+
+    pub fn handle_input(&mut self, input: Input, now: Time) {
         self.advance(now);
+        match input {
+            Input::Event(event) => self.on_event(event),
+            Input::WatchLost(kind) => self.on_watch_contact(kind, false),
+            Input::WatchBack(kind) => self.on_watch_contact(kind, true),
+            Input::Outcome { machine, disk, outcome } => self.on_outcome(&machine, &disk, outcome),
+        }
+    }
+
+    fn on_event(&mut self, event: Event) {
         match event {
             Event::Pod(change) => self.on_pod(change),
             Event::Claim(change) => self.on_claim(change),
@@ -113,7 +129,9 @@ impl Engine {
             Event::AttachmentReply(name, reply) => self.on_attachment_reply(&name, reply),
             Event::NodeReply(name, reply) => self.on_node_reply(&name, reply),
             Event::PvReply(name, reply) => self.on_pv_reply(&name, reply),
-            Event::Outcome { machine, disk, outcome } => self.on_outcome(&machine, &disk, outcome),
+            Event::Outcome { machine, disk, outcome } => {
+                self.on_outcome(&machine, &disk, outcome.into())
+            }
             Event::Verified { driver, scope, machines } => {
                 self.on_verified(&driver, scope, machines)
             }
@@ -124,16 +142,27 @@ impl Engine {
 
     /// Reconciles what the events and the passing of time have touched.
     pub fn poll(&mut self, now: Time) -> Vec<Action> {
+        self.poll_at_most(usize::MAX, now)
+    }
+
+    /// As [`Self::poll`], but stops after looking at `steps` objects, so that the caller can renew
+    /// its lease in between. The next poll goes on from there, and events may come before it.
+    pub fn poll_at_most(&mut self, steps: usize, now: Time) -> Vec<Action> {
         self.advance(now);
         self.agenda.ring_timers(self.world.now);
-        self.resolve_pods();
+        let steps = steps.max(1);
+        // No plan is made while a pod is left to resolve, as that uses up all the steps.
+        let steps = steps - self.resolve_pods(steps);
         self.update_role();
         let leading = self.standing.is_leading();
-        while let Some(item) = self.agenda.pop() {
+        for _ in 0..steps {
+            let Some(item) = self.agenda.pop() else { break };
             match item {
                 Item::Node(name) if !leading => self.forget_node_if_unused(&name),
                 // Taking the lead marks everything, so nothing is lost here.
                 _ if !leading => {}
+                Item::Inheritance(key) => self.inherit(&key),
+                Item::Listed(name) => self.adopt_listed(&name),
                 Item::Attachment(name) => self.identify_attachment(&name),
                 Item::Annotations => self.next_annotations(),
                 Item::Pair(key) => self.reconcile_pair(&key),
@@ -146,11 +175,25 @@ impl Engine {
         }
         self.send_batches();
         self.send_locates();
+        self.work_left = self.agenda.has_due() || self.has_pods_to_resolve();
         std::mem::take(&mut self.actions)
     }
 
+    /// Whether the last poll ran out of steps. The next deadline has then passed already.
+    pub fn has_work_left(&self) -> bool {
+        self.work_left
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
+        if self.work_left {
+            return Some(self.world.now);
+        }
         self.agenda.next_deadline().into_iter().chain(self.standing.resumes_at()).min()
+    }
+
+    /// The text of the Kubernetes event for a notice that the last poll gave.
+    pub fn message(&self, notice: &Notice) -> String {
+        notice.note.to_string()
     }
 
     /// The nodes that count against `max_forced_nodes` now.

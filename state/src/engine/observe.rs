@@ -79,12 +79,26 @@ impl Engine {
         }
     }
 
-    /// Follows the changed pods to their volumes, once there is nothing left to list.
-    pub(super) fn resolve_pods(&mut self) {
-        if !self.world.desired.is_synced() {
-            return;
+    pub(super) fn on_watch_contact(&mut self, kind: ObjectKind, in_contact: bool) {
+        let lost = &mut self.world.lost_watches;
+        let changed = if in_contact { lost.remove(&kind) } else { lost.insert(kind) };
+        if changed {
+            let actual = &self.world.actual;
+            actual.pairs().for_each(|(key, _)| self.agenda.mark_pair(key));
+            actual.nodes.keys().for_each(|name| self.agenda.mark(Item::Node(name.clone())));
         }
-        for pod in std::mem::take(&mut self.changed_pods) {
+    }
+
+    /// Pods are followed to their volumes once there is nothing left to list.
+    pub(super) fn has_pods_to_resolve(&self) -> bool {
+        self.world.desired.is_synced() && !self.changed_pods.is_empty()
+    }
+
+    /// Says how many it resolved.
+    pub(super) fn resolve_pods(&mut self, most: usize) -> usize {
+        let count = if self.has_pods_to_resolve() { most.min(self.changed_pods.len()) } else { 0 };
+        for _ in 0..count {
+            let Some(pod) = self.changed_pods.pop_first() else { break };
             let touched = self.world.desired.resolve(&pod);
             for key in &touched.joined {
                 // Kubelet will mount by the published device, so check that it is still true.
@@ -104,6 +118,7 @@ impl Engine {
                 self.agenda.mark(Item::Pod(pod.clone()));
             }
         }
+        count
     }
 
     pub(super) fn mark_node_and_pairs(&mut self, node: &NodeName) {

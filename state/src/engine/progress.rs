@@ -99,6 +99,7 @@ impl Engine {
         let (due, again) = pair.progress.told.due(wait.label(), now);
         let (volume, attachment) =
             (pair.title(), pair.attachment.clone().zip(pair.attachment_uid.clone()));
+        let wait = pair.in_full(wait);
         self.wake_pair_at(key, again);
         match (wait, direction) {
             _ if !due => {}

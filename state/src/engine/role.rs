@@ -105,14 +105,13 @@ impl Engine {
         let concerned = |(_, pair): &(_, &crate::pair::Pair)| {
             only.is_none_or(|only| pair.volume.driver() == Some(only))
         };
-        let mut known: Vec<_> =
-            actual.pairs().filter(concerned).map(|(key, _)| key.clone()).collect();
-        known.sort();
+        let known = actual.pairs().filter(concerned).map(|(key, _)| key);
         let drivers = self.world.clouds.keys();
         let items = (desired.wanted_pairs().cloned().map(Item::Pair))
             .chain(desired.unresolved().map(|pod| Item::Pod(pod.pod.name.clone())))
             .chain(desired.pvs.keys().cloned().map(Item::Pv))
             .chain(actual.attachments.keys().cloned().map(Item::Attachment))
+            .chain(actual.nodes.keys().cloned().map(Item::Listed))
             .chain(actual.nodes.keys().cloned().map(Item::Node))
             .chain(drivers.flat_map(|driver| {
                 [Item::Verification(driver.clone()), Item::Power(driver.clone())]
@@ -122,13 +121,8 @@ impl Engine {
             self.agenda.mark(item);
         }
         for key in known {
-            self.inherit(&key);
-            self.agenda.mark_pair(&key);
-        }
-        let mut nodes: Vec<_> = self.world.actual.nodes.keys().cloned().collect();
-        nodes.sort();
-        for node in nodes {
-            self.adopt_listed(&node);
+            self.agenda.mark(Item::Inheritance(key.clone()));
+            self.agenda.mark_pair(key);
         }
     }
 }

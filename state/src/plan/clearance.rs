@@ -61,6 +61,7 @@ impl View<'_> {
                 && matches!(setback.cause, Wait::Refused(_) | Wait::OutcomeUnknown(_))
         });
         failed
+            && self.world.sees_cluster().is_ok()
             && holder.key.node != self.key.node
             && holder.is_deleting()
             && !holder.is_paused()

@@ -82,6 +82,7 @@ impl<'a> View<'a> {
 
     /// Rule 6: a pod on the node has a volume that does not resolve, and it might be this one.
     pub(crate) fn possibly_wanted(&self) -> Result<(), Wait> {
+        self.world.sees_cluster()?;
         let (desired, node) = (&self.world.desired, &self.key.node);
         let might_want = |disk| desired.might_want(node, disk, self.pair.pv(), self.is_in_use());
         match self.pair.disk_ids().find_map(might_want) {

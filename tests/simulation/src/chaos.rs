@@ -65,6 +65,10 @@ impl World {
                 let kind = self.rng.choice(Kind::ALL)?;
                 self.break_watch(kind);
             }
+            Fault::LostWatch => {
+                let kind = self.rng.choice(Kind::ALL)?;
+                self.cut_watch(kind.public(), lasts);
+            }
             _ => return None,
         }
         Some(())

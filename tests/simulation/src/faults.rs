@@ -48,6 +48,8 @@ faults! {
         DriverLeaseLapse,
         /// Events are skipped, and a list takes their place.
         BrokenWatch,
+        /// One kind can be neither listed nor watched.
+        LostWatch,
         PowerOff,
         Hibernation,
         Partition,

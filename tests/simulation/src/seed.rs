@@ -70,6 +70,9 @@ fn draw_setup(rng: &mut Rng) -> Setup {
 impl World {
     /// Returns the volumes that pods may choose from.
     fn populate(&mut self) -> Vec<PodVolume> {
+        if self.rng.u8(..4) == 0 {
+            self.steps_per_poll = self.rng.usize(1..6);
+        }
         self.cloud.capacity = self.rng.usize(2..8);
         self.cloud.attach_takes = self.up_to(seconds(5));
         self.cloud.detach_takes = self.up_to(seconds(5));

@@ -95,6 +95,7 @@ impl Served<'_> {
 
     fn detach(&self, clearance: Clearance) -> Next {
         let view = self.view;
+        view.world.sees_cluster()?;
         handle_parses(view, self.cloud)?;
         let binding = self.binding()?;
         let may_lose_record = view.is_deleting() && view.now() < view.pair.removal_may_land_until;

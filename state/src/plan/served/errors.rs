@@ -39,6 +39,6 @@ impl Served<'_> {
     /// Dated from the start of the work, so that its age outlasts a restart.
     fn error(&self, cause: &Wait) -> StatusError {
         let time = self.view.pair.progress.work.map_or(self.view.now(), |(_, since)| since);
-        StatusError::new(cause, time)
+        StatusError::new(&self.view.pair.in_full(cause.clone()), time)
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn listing(view: &View<'_>) -> Listing {
         Listing::Hide
     } else if !view.is_wanted() {
         delegated::unwanted_listing(view)
-    } else if view.is_deleting() && view.clearance().is_ok() {
+    } else if view.is_deleting() && view.clearance().is_ok() && view.world.sees_cluster().is_ok() {
         Listing::Hide
     } else if matches!(pair.presence, Presence::Present(_))
         && (is_published(view) || may_keep_attached(view))

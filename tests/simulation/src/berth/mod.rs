@@ -3,6 +3,7 @@
 mod requests;
 mod watches;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,9 +24,11 @@ pub(crate) struct Process {
     pub holds_driver_lease: bool,
     /// Its credentials are for the wrong account.
     pub blind: bool,
+    /// The kinds whose watches it has been told are out of contact.
+    pub lost_watches: BTreeSet<ObjectKind>,
     pub next_turn: Option<Time>,
     frozen_until: Time,
-    inbox: Vec<Event>,
+    inbox: Vec<Input>,
     streams: [Stream; Kind::ALL.len()],
 }
 
@@ -38,6 +41,7 @@ impl Process {
             elected: false,
             holds_driver_lease: false,
             blind: false,
+            lost_watches: BTreeSet::new(),
             next_turn: None,
             frozen_until: now,
             inbox: Vec::new(),
@@ -82,6 +86,11 @@ impl World {
         });
     }
 
+    /// Other things happen between two polls.
+    pub fn set_steps_per_poll(&mut self, steps: usize) {
+        self.steps_per_poll = steps;
+    }
+
     /// Nothing is handled for a while, and then all at once.
     pub(crate) fn freeze(&mut self, span: Duration) {
         let until = self.now() + span;
@@ -105,7 +114,8 @@ impl World {
     }
 
     /// Hands the event to the process that asked, if it still lives by then.
-    pub(crate) fn answer(&mut self, term: Term, delay: Duration, event: Event) {
+    pub(crate) fn answer(&mut self, term: Term, delay: Duration, event: impl Into<Input>) {
+        let event = event.into();
         self.after(delay, move |world| {
             if world.process.term == term {
                 world.tell(event);
@@ -113,20 +123,28 @@ impl World {
         });
     }
 
-    fn tell(&mut self, event: Event) {
+    fn tell(&mut self, event: impl Into<Input>) {
         let turn = (self.now() + millis(1)).max(self.process.frozen_until);
         let process = &mut self.process;
-        process.inbox.push(event);
+        process.inbox.push(event.into());
         process.next_turn = Some(process.next_turn.map_or(turn, |next| next.min(turn)));
     }
 
     pub(crate) fn give_engine_a_turn(&mut self) {
         let (now, process) = (self.clock.now(), &mut self.process);
-        for event in process.inbox.drain(..) {
-            self.trace.event("berth <", &event);
-            process.engine.handle(event, now);
+        for input in process.inbox.drain(..) {
+            match &input {
+                Input::Event(event) => self.trace.event("berth <", event),
+                other => self.trace.line("berth <", format_args!("{other:?}")),
+            }
+            match input {
+                Input::WatchLost(kind) => drop(process.lost_watches.insert(kind)),
+                Input::WatchBack(kind) => drop(process.lost_watches.remove(&kind)),
+                _ => {}
+            }
+            process.engine.handle_input(input, now);
         }
-        let actions = process.engine.poll(now);
+        let actions = process.engine.poll_at_most(self.steps_per_poll, now);
         process.next_turn = process.engine.next_deadline().map(|at| at.max(now + millis(1)));
         for action in actions {
             self.trace.line("berth >", format_args!("{action:?}"));

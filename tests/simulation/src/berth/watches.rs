@@ -7,6 +7,8 @@ use berth_state::*;
 use crate::*;
 
 const LONGEST_DELAY: Duration = seconds(20);
+/// How long a watch is out of contact before the engine is told.
+const SILENCE_NOTICED_AFTER: Duration = seconds(30);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Kind {
@@ -29,6 +31,22 @@ impl Kind {
         Self::CsiDriver,
         Self::Attachment,
     ];
+
+    fn of(kind: ObjectKind) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.public() == kind)
+    }
+
+    pub(crate) fn public(self) -> ObjectKind {
+        match self {
+            Self::Pod => ObjectKind::Pod,
+            Self::Claim => ObjectKind::Claim,
+            Self::Pv => ObjectKind::Pv,
+            Self::Node => ObjectKind::Node,
+            Self::CsiNode => ObjectKind::CsiNode,
+            Self::CsiDriver => ObjectKind::CsiDriver,
+            Self::Attachment => ObjectKind::Attachment,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -38,6 +56,8 @@ pub(super) struct Stream {
     watching: bool,
     busy_until: Time,
     listed: Time,
+    /// Until then, the API server refuses to list or watch.
+    refused_until: Time,
 }
 
 impl World {
@@ -47,7 +67,7 @@ impl World {
             self.trace.event("api", &event);
             self.wake_models(&event);
             if self.process.streams[kind as usize].watching {
-                self.stream(kind, vec![event]);
+                self.stream(kind, vec![event.into()]);
             }
         }
     }
@@ -65,6 +85,27 @@ impl World {
         self.process.streams[Kind::Attachment as usize].busy_until = self.now() + span;
     }
 
+    /// The API server ends this process's watch, and refuses it any other for a while.
+    pub fn cut_watch(&mut self, kind: ObjectKind, span: Duration) {
+        let (now, term) = (self.now(), self.process.term);
+        let kind = Kind::of(kind).expect("a watched kind");
+        let stream = &mut self.process.streams[kind as usize];
+        if now < stream.refused_until + 2 * LONGEST_DELAY {
+            return;
+        }
+        stream.connection += 1;
+        (stream.watching, stream.refused_until) = (false, now + span);
+        self.checker.saw_watch_outage(now, now + span);
+        if span > SILENCE_NOTICED_AFTER {
+            self.answer(term, SILENCE_NOTICED_AFTER, Input::WatchLost(kind.public()));
+        }
+        self.after(span, move |world| {
+            if world.process.term == term {
+                world.relist(kind, millis(20));
+            }
+        });
+    }
+
     /// A watch that has just listed is spared, which bounds how stale a cache can be.
     pub(crate) fn break_watch(&mut self, kind: Kind) {
         if self.now() > self.process.streams[kind as usize].listed + 2 * LONGEST_DELAY {
@@ -75,20 +116,24 @@ impl World {
     pub(super) fn relist(&mut self, kind: Kind, longest: Duration) {
         let (now, term) = (self.now(), self.process.term);
         let stream = &mut self.process.streams[kind as usize];
-        let connection = stream.connection + 1;
-        *stream = Stream { connection, watching: false, busy_until: now, listed: now };
+        let (connection, refused_until) = (stream.connection + 1, stream.refused_until);
+        if now < refused_until {
+            return;
+        }
+        *stream =
+            Stream { connection, watching: false, busy_until: now, listed: now, refused_until };
         self.tell(Api::list_started(kind));
         self.soon(longest, move |world| {
             let stream = &mut world.process.streams[kind as usize];
             if (world.process.term, stream.connection) == (term, connection) {
                 stream.watching = true;
-                let list = world.api.list(kind);
-                world.stream(kind, list);
+                let list = world.api.list(kind).into_iter().map(Input::from);
+                world.stream(kind, list.chain([Input::WatchBack(kind.public())]).collect());
             }
         });
     }
 
-    fn stream(&mut self, kind: Kind, events: Vec<Event>) {
+    fn stream(&mut self, kind: Kind, events: Vec<Input>) {
         let longest = if self.strikes(Fault::LateWatchEvent) { LONGEST_DELAY } else { millis(10) };
         let (now, term, delay) = (self.now(), self.process.term, self.up_to(longest));
         let stream = &mut self.process.streams[kind as usize];

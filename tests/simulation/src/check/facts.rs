@@ -13,16 +13,19 @@ const STALEST: Duration = seconds(75);
 impl World {
     /// Berth must know whatever has been true since then.
     pub(super) fn horizon(&self) -> Time {
-        self.clock.ago(STALEST).max(self.process.started)
+        self.recently().max(self.process.started)
     }
 
     pub(super) fn recently(&self) -> Time {
-        self.clock.ago(STALEST)
+        self.since_before(self.now())
     }
 
     /// The earliest time whose news Berth may still have been acting on at `time`.
     pub(super) fn since_before(&self, time: Time) -> Time {
-        self.clock.ago(self.now().since(time) + STALEST)
+        let before = |time| self.clock.ago(self.now().since(time) + STALEST);
+        let outages = self.checker.watch_outages.iter();
+        let felt = outages.filter(|(from, to)| *from <= time && before(time) <= *to);
+        before(felt.map(|(from, _)| *from).min().unwrap_or(time))
     }
 
     pub(super) fn machines_ever_behind(

@@ -54,6 +54,8 @@ pub(crate) struct Checker {
     /// Kept for a returning pod, with no VolumeAttachment.
     left_attached: BTreeSet<(MachineId, DiskId)>,
     ever_left: BTreeSet<(MachineId, DiskId)>,
+    /// When each watch that was cut began and ended its silence.
+    watch_outages: Vec<(Time, Time)>,
     pub changes: u64,
     pub attaches: u64,
     pub detaches: u64,
@@ -62,6 +64,10 @@ pub(crate) struct Checker {
 impl Checker {
     pub(crate) fn verdict(&self) -> Result<(), Violation> {
         self.violation.clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn saw_watch_outage(&mut self, from: Time, to: Time) {
+        self.watch_outages.push((from, to));
     }
 
     pub(crate) fn saw_meddling(&mut self, machine: &MachineId, disk: &DiskId) {
@@ -132,6 +138,7 @@ impl World {
         if is_change(action) {
             self.checker.changes += u64::from(!self.only_tries_a_full_machine(action));
             self.record(self.judge_authority(action));
+            self.record(self.judge_lost_watch(action));
         }
         self.record(match action {
             Action::Attachment(name, request) => self.judge_attachment_request(name, request),
@@ -166,6 +173,20 @@ impl World {
             self.process.elected && allowed,
             Rule::OneActor,
             format_args!("no authority for {action:?}"),
+        )
+    }
+
+    fn judge_lost_watch(&self, action: &Action) -> Verdict {
+        let takes_away = match action {
+            Action::Attachment(_, AttachmentRequest::Delete { .. })
+            | Action::Node(_, NodeRequest::SetFence { fenced: true, .. }) => true,
+            Action::Cloud(_, CloudRequest::Apply(batch)) => !batch.detach.is_empty(),
+            _ => false,
+        };
+        ensure(
+            !takes_away || self.process.lost_watches.is_empty(),
+            Rule::UnknownIsNotAbsent,
+            format_args!("{action:?} while a watch is out of contact"),
         )
     }
 

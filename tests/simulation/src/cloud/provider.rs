@@ -219,8 +219,15 @@ impl World {
 
     fn report(&mut self, job: &Job, outcome: Outcome) {
         self.checker.saw_outcome(&job.machine, &job.disk);
+        let outcome = match outcome {
+            Outcome::NodeFull => {
+                let limit = format!("at most {} disks fit", self.cloud.capacity);
+                ExplainedOutcome::node_full(Failure::new(limit))
+            }
+            other => other.into(),
+        };
         let event =
-            Event::Outcome { machine: job.machine.clone(), disk: job.disk.clone(), outcome };
+            Input::Outcome { machine: job.machine.clone(), disk: job.disk.clone(), outcome };
         let delay = self.up_to(LATENCY);
         self.answer(job.term, delay, event);
     }

@@ -168,3 +168,16 @@ fn an_attach_is_not_done_until_the_node_lists_it() {
     world.throughout(seconds(10), |w| w.events("SuccessfulAttachVolume").is_empty());
     assert!(matches!(world.wait("n1", "v"), Some(Wait::ApiFailure(_))));
 }
+
+#[test]
+fn a_full_node_is_reported_with_the_clouds_own_message() {
+    let mut world = cluster(ec2());
+    world.set_capacity(0);
+    world.start_pod("p", "n1", &["v"]);
+    world.run(seconds(2));
+    let error = world.attachment("n1", "v").unwrap().status.attach_error.clone().unwrap();
+    assert_eq!(*error.message, format!("{}: at most 0 disks fit", Wait::NodeFull));
+    assert!(error.node_full);
+    assert!(world.events("FailedAttachVolume")[0].note.to_string().ends_with(&*error.message));
+    assert_eq!(world.wait("n1", "v"), Some(Wait::NodeFull));
+}

@@ -1,0 +1,35 @@
+//! Rule 6: with a watch out of contact, Berth takes nothing away.
+
+use super::*;
+
+#[test]
+fn a_volume_is_neither_withdrawn_nor_detached_until_the_watch_is_back() {
+    for mode in [Mode::Controller, Mode::Attacher] {
+        let mut world = base(in_mode(mode));
+        world.cut_watch(ObjectKind::Claim, minutes(5));
+        world.run(minutes(1));
+        world.delete_pod("p");
+        world.throughout(minutes(3), |w| w.changes().is_empty());
+        let wait = world.wait("n1", "v").unwrap().to_string();
+        assert!(wait.contains("PersistentVolumeClaims is out of contact"), "{wait}");
+        world.within(seconds(70), |w| w.attachment("n1", "v").is_none());
+    }
+}
+
+#[test]
+fn no_node_is_fenced_until_the_watch_is_back() {
+    let mut world = base(with(|policy| policy.fence_nodes = true));
+    world.cut_watch(ObjectKind::Pod, minutes(5));
+    world.set_power("i1", Power::Stopped);
+    world.throughout(minutes(4), |w| !w.node("n1").fenced);
+    world.within(seconds(70), |w| w.node("n1").fenced);
+}
+
+#[test]
+fn attaches_go_on() {
+    let mut world = cluster(ec2());
+    world.cut_watch(ObjectKind::CsiDriver, minutes(5));
+    world.run(minutes(1));
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(3), |w| w.is_mountable("n1", "v"));
+}
