@@ -4,12 +4,13 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use berth_state::{Failure, Outcome};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::lock;
 use crate::queue::{Queue, Urgency};
+use crate::{SecretKey, lock};
 
 const LONGEST_QUEUEING: Duration = Duration::from_secs(600);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -17,6 +18,7 @@ const LONGEST_GUESSED_PAUSE: Duration = Duration::from_secs(16);
 const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(1800);
 
 /// What a provider needs from the program that hosts it.
+#[async_trait]
 pub trait Host: Send + Sync {
     fn budget_settings(&self) -> BudgetSettings;
 
@@ -25,6 +27,11 @@ pub trait Host: Send + Sync {
 
     /// Counts one finished request.
     fn record_call(&self, call: &'static str, result: CallResult);
+
+    /// The decoded value of one key of a Secret, or `None` if the Secret or the key does not exist.
+    async fn read_secret(&self, _key: &SecretKey) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(None)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -10,6 +10,7 @@ mod environment;
 pub mod http;
 mod queue;
 mod readings;
+mod secret;
 pub mod text;
 mod wording;
 
@@ -17,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use berth_state::{
-    Batch, Dialect, DiskId, Failure, Location, MachineId, Outcome, Power, Reading, Slot,
+    Batch, Dialect, DiskId, ExplainedOutcome, Failure, Location, MachineId, Outcome, Power, Reading, Slot,
 };
 
 pub use accounts::Accounts;
@@ -27,10 +28,14 @@ pub use budget::{
 pub use environment::Environment;
 pub use queue::Urgency;
 pub use readings::{Page, TooManyPages, all_pages, read_in_groups};
+pub use secret::SecretKey;
 pub use wording::steady;
 
 /// Takes each disk's outcome as soon as it is known, so that a slow disk delays no other.
 pub type Report<'a> = &'a (dyn Fn(&DiskId, Outcome) + Send + Sync);
+
+/// A [`Report`] that also takes the cloud's message about a limit.
+pub type ExplainedReport<'a> = &'a (dyn Fn(&DiskId, ExplainedOutcome) + Send + Sync);
 
 /// One cloud. Every method ends within a bound of its own, and none retries for long: the
 /// reconciler retries, with the reason on show.
@@ -45,6 +50,11 @@ pub trait Provider: Send + Sync {
     /// - An accepted operation is followed to its end, also through failing polls.
     /// - A boot disk is refused.
     async fn apply(&self, batch: &Batch, report: Report<'_>);
+
+    /// Like [`Self::apply`], with the cloud's own message where an outcome has no room for it.
+    async fn apply_explained(&self, batch: &Batch, report: ExplainedReport<'_>) {
+        self.apply(batch, &|disk, outcome| report(disk, outcome.into())).await;
+    }
 
     /// `VerifyVolumesAreAttached`: the data disks of many machines, one reading for each.
     /// The number of calls follows the number of pages, never of disks.
@@ -69,6 +79,27 @@ pub trait Provider: Send + Sync {
     /// `None` if the cloud has no dry run.
     async fn dry_run(&self, _machine: &MachineId, _disk: &DiskId) -> Option<Result<(), Failure>> {
         None
+    }
+
+    /// What an operator should know about these disks before Berth attaches them, such as rights
+    /// that no dry run tests. It changes nothing.
+    async fn caveats(&self, _disks: &[DiskId]) -> Vec<Caveat> {
+        Vec::new()
+    }
+}
+
+/// A warning for `berth check`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Caveat {
+    pub finding: String,
+    /// What to do about it, in whole sentences.
+    pub advice: String,
+}
+
+impl Caveat {
+    pub fn new(finding: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self { finding: finding.into(), advice: advice.into() }
     }
 }
 
