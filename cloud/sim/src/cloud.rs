@@ -1,8 +1,8 @@
 //! What a test can do to any cloud.
 
-use std::{error::Error, fmt, time::Duration};
+use std::{error::Error, fmt, sync::Weak, time::Duration};
 
-use crate::{Call, CallKind, Controls, FaultRule};
+use crate::{Call, CallKind, Controls, FaultRule, Hypervisor, MachineState};
 
 /// A virtual machine, under the names that Kubernetes knows it by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -129,6 +129,12 @@ pub trait Cloud: Send + Sync {
     /// The disk that the guest would find at `device`. This too is the truth.
     fn disk_at(&self, machine: &Machine, device: &str) -> Option<Disk>;
 
+    /// What a [`Hypervisor`] should run. `None` if the machine is gone, or if this cloud cannot
+    /// have one.
+    fn machine_state(&self, _machine: &Machine) -> Option<MachineState> {
+        None
+    }
+
     /// How many attaches and detaches have yet to end, counting those that are stuck and those
     /// that a [`Fault::Delay`](crate::Fault::Delay) still holds back.
     fn operations_pending(&self) -> usize;
@@ -146,6 +152,11 @@ pub trait Cloud: Send + Sync {
     /// Delays every reply. The answer is computed first, so a slow read is old when it arrives.
     fn set_latency(&self, latency: Duration) {
         self.controls().set_latency(latency);
+    }
+
+    /// Puts real machines behind this cloud, for as long as `hypervisor` lives.
+    fn set_hypervisor(&self, hypervisor: Weak<dyn Hypervisor>) {
+        self.controls().set_hypervisor(hypervisor);
     }
 
     /// Turns the published token buckets on, as they start, or off.

@@ -2,13 +2,13 @@
 
 use std::{
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
-use crate::{Change, calls::CallLog, fault::Faults, lock};
+use crate::{Change, Hypervisor, calls::CallLog, fault::Faults, lock};
 
 type Observer = Arc<dyn Fn(&Change) + Send + Sync>;
 
@@ -18,6 +18,7 @@ pub struct Controls {
     faults: Mutex<Faults>,
     log: Mutex<CallLog>,
     observers: Mutex<Vec<Observer>>,
+    hypervisor: Mutex<Option<Weak<dyn Hypervisor>>>,
     latency: Mutex<Duration>,
     quotas_lifted: AtomicBool,
     delayed_mutations: AtomicUsize,
@@ -42,6 +43,14 @@ impl Controls {
         for observer in observers {
             observer(change);
         }
+    }
+
+    pub(crate) fn hypervisor(&self) -> Option<Arc<dyn Hypervisor>> {
+        lock(&self.hypervisor).as_ref()?.upgrade()
+    }
+
+    pub(crate) fn set_hypervisor(&self, hypervisor: Weak<dyn Hypervisor>) {
+        *lock(&self.hypervisor) = Some(hypervisor);
     }
 
     pub(crate) fn latency(&self) -> Duration {

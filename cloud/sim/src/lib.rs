@@ -20,6 +20,7 @@ mod controls;
 mod ec2;
 mod fault;
 mod gce;
+mod hypervisor;
 mod listener;
 mod schedule;
 mod server;
@@ -39,6 +40,7 @@ pub use gce::{
     AccessMode, AttachMode, Gce, InstanceStatus, OperationError, PdSpec, PdType, Permission,
     QuotaGroup, Replication,
 };
+pub use hypervisor::{Hypervisor, MachineState};
 
 /// Ignores poison, so that one failed test is not buried under the failures that would follow.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

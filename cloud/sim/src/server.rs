@@ -126,6 +126,9 @@ async fn handle<A: Api>(
                 .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
         }
     };
+    if let Some(hypervisor) = gateway.api.controls().hypervisor() {
+        hypervisor.catch_up().await;
+    }
     // Even a sleep of zero would wait for the timer's next tick.
     let latency = gateway.api.controls().latency();
     if !latency.is_zero() {

@@ -43,7 +43,7 @@ pub use self::{
     },
 };
 use crate::{
-    Cloud, Controls, Disk, Machine, Power, SimError,
+    Cloud, Controls, Disk, Machine, MachineState, Power, SimError,
     cloud::environment,
     server::{Api, Server},
 };
@@ -182,6 +182,15 @@ impl Cloud for Arm {
         (vm.entries.iter())
             .find(|entry| entry.guest_sees_it() && device.parse() == Ok(entry.lun))
             .map(|entry| tenant.handle(&entry.spelling))
+    }
+
+    fn machine_state(&self, machine: &Machine) -> Option<MachineState> {
+        let tenant = self.tenant();
+        let vm = tenant.vms.get(&Key::from(machine))?;
+        let disks = (vm.entries.iter().filter(|entry| entry.guest_sees_it()))
+            .map(|entry| (entry.lun.to_string(), tenant.handle(&entry.spelling)))
+            .collect();
+        Some(MachineState { instance: vm.serial.to_string(), power: vm.power.into(), disks })
     }
 
     fn operations_pending(&self) -> usize {

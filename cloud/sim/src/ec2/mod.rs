@@ -24,7 +24,7 @@ use self::{
     request::Attach,
 };
 use crate::{
-    Cloud, Controls, Disk, Machine, Power, SimError,
+    Cloud, Controls, Disk, Machine, MachineState, Power, SimError,
     cloud::environment,
     server::{Api, Server},
 };
@@ -254,6 +254,16 @@ impl Cloud for Ec2 {
         (instance.status.attachments.iter())
             .find(|held| held.guest_sees_it() && same_device(&held.device, device))
             .map(|held| disk(&held.volume))
+    }
+
+    fn machine_state(&self, machine: &Machine) -> Option<MachineState> {
+        let region = self.region();
+        let status = &region.instances.get(&machine.node_id)?.status;
+        let disks = (status.attachments.iter())
+            .filter(|held| held.guest_sees_it() && !held.is_root())
+            .map(|held| (held.device.clone(), disk(&held.volume)))
+            .collect();
+        Some(MachineState { instance: machine.node_id.clone(), power: status.state.power(), disks })
     }
 
     fn operations_pending(&self) -> usize {

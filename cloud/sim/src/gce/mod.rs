@@ -37,7 +37,7 @@ use self::{
     work::default_device,
 };
 use crate::{
-    Cloud, Controls, Disk, Machine, Power, SimError,
+    Cloud, Controls, Disk, Machine, MachineState, Power, SimError,
     cloud::environment,
     server::{Api, Server},
 };
@@ -166,6 +166,15 @@ impl Cloud for Gce {
 
     fn disk_at(&self, machine: &Machine, device: &str) -> Option<Disk> {
         Some(self.world().estate.instances.get(&machine.into())?.at(device)?.disk.to_disk())
+    }
+
+    fn machine_state(&self, machine: &Machine) -> Option<MachineState> {
+        let world = self.world();
+        let vm = world.estate.instances.get(&machine.into())?;
+        let disks = (vm.attachments.iter().filter(|held| !held.boot))
+            .map(|held| (held.device.clone(), held.disk.to_disk()))
+            .collect();
+        Some(MachineState { instance: vm.id.to_string(), power: vm.status.power(), disks })
     }
 
     fn operations_pending(&self) -> usize {

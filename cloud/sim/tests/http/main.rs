@@ -10,4 +10,6 @@ mod faults;
 #[cfg(test)]
 mod gce;
 #[cfg(test)]
+mod hypervisor;
+#[cfg(test)]
 mod support;
