@@ -12,14 +12,18 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
+    # The virtual nodes are built from Debian 12's packages.
+    container:
+      image: rust:1.95-bookworm
+      options: --device /dev/kvm
     timeout-minutes: 90
     steps:
+      - run: apt-get update && apt-get install --yes python3-venv
       - uses: actions/checkout@v4
       - uses: actions/cache@v4
         with:
           path: ~/.cache/berth
           key: berth-${{ runner.os }}-${{ hashFiles('Cargo.lock', 'scripts/lib.sh') }}
-      - run: rustup default 1.95
       - run: .ci/run
 
   # The tests build every cloud at once, which hides a crate that leans on another's dependencies.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::{ControlPlane, Process, eventually, free_port};
+use crate::{ControlPlane, Process, built_program, eventually, free_port};
 
 /// Dropping it is `kill -9`.
 pub struct Berth {
@@ -18,14 +18,7 @@ impl Berth {
     /// The binary that was built beside the running test or demo, with no cloud credentials in
     /// its environment.
     pub fn command() -> Command {
-        let running = std::env::current_exe().expect("the running program has a path");
-        let binary = running
-            .ancestors()
-            .skip(1)
-            .take(2)
-            .map(|folder| folder.join("berth"))
-            .find(|file| file.is_file());
-        let mut command = Command::new(binary.expect("berth is built; scripts/test builds it"));
+        let mut command = Command::new(built_program("berth"));
         command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true");
         // Google's library has no such switch, so it is sent to a closed port.
         command.env("GCE_METADATA_HOST", "127.0.0.1:1");

@@ -20,7 +20,12 @@ pub fn attachment_name(handle: &str, driver: &str, node: &str) -> String {
 
 impl Cluster {
     pub async fn start() -> Self {
-        let (plane, api) = ControlPlane::start().await;
+        Self::start_for_kubelets(&[]).await
+    }
+
+    /// For real kubelets on nodes of these names.
+    pub async fn start_for_kubelets(nodes: &[&str]) -> Self {
+        let (plane, api) = ControlPlane::start(nodes).await;
         Self { api, plane }
     }
 

@@ -1,7 +1,7 @@
 //! etcd and kube-apiserver as plain processes on loopback.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -44,11 +44,13 @@ pub struct ControlPlane {
     etcd_url: String,
     port: u16,
     secret: u64,
+    has_real_kubelets: bool,
     folder: TempDir,
 }
 
 impl ControlPlane {
-    pub async fn start() -> (Self, Api) {
+    /// `kubelets` names the nodes that a real kubelet will run on.
+    pub(crate) async fn start(kubelets: &[&str]) -> (Self, Api) {
         let folder = tempfile::Builder::new()
             .prefix("control-plane-")
             .tempdir()
@@ -70,6 +72,7 @@ impl ControlPlane {
             etcd_url,
             port: free_port(),
             secret: fastrand::u64(..),
+            has_real_kubelets: !kubelets.is_empty(),
             folder,
         };
 
@@ -88,7 +91,10 @@ impl ControlPlane {
         ];
         let lines = users
             .map(|(user, group)| format!("{},{1},{1},{group}\n", plane.token(user), user.name()));
-        plane.write("tokens.csv", &lines.concat());
+        let nodes = kubelets.iter().map(|node| {
+            format!("{},system:node:{node},{node},system:nodes\n", plane.token_of(node))
+        });
+        plane.write("tokens.csv", &lines.into_iter().chain(nodes).collect::<String>());
         let api = plane.start_api_server().await;
         (plane, api)
     }
@@ -99,6 +105,12 @@ impl ControlPlane {
 
     pub async fn start_api_server(&mut self) -> Api {
         let _turn = STARTING.acquire().await;
+        let admission = if self.has_real_kubelets {
+            "--enable-admission-plugins=NodeRestriction"
+        } else {
+            // These two need controllers that run only beside real kubelets.
+            "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection"
+        };
         let mut command = program("kube-apiserver");
         command.current_dir(self.folder.path()).args([
             &format!("--etcd-servers={}", self.etcd_url),
@@ -114,7 +126,9 @@ impl ControlPlane {
             "--service-account-key-file=service-account.pub",
             "--service-account-signing-key-file=service-account.key",
             "--service-account-issuer=https://127.0.0.1",
-            "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection",
+            admission,
+            // Tests give this address the value `localhost`. No other kind is ever dialled.
+            "--kubelet-preferred-address-types=Hostname",
             "--audit-policy-file=audit.yaml",
             "--audit-log-path=audit.log",
         ]);
@@ -169,6 +183,12 @@ impl ControlPlane {
         Process::spawn(&mut command, &self.path("kube-controller-manager.log"))
     }
 
+    pub fn scheduler(&self) -> Process {
+        let mut command = program("kube-scheduler");
+        command.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"]);
+        Process::spawn(command.arg(self.kubeconfig(User::Admin)), &self.path("kube-scheduler.log"))
+    }
+
     pub fn api_as(&self, user: User) -> Api {
         let certificates = fs::read(self.path("apiserver.crt")).expect("the server has started");
         Api::new(&self.url(), &certificates, &self.token(user))
@@ -180,17 +200,20 @@ impl ControlPlane {
 
     pub fn kubeconfig_with_token(&self, name: &str, token: &str) -> PathBuf {
         let path = self.path(&format!("{name}.kubeconfig"));
-        let config = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "local",
-            "clusters": [{"name": "local", "cluster": {"server": self.url(), "certificate-authority": "apiserver.crt"}}],
-            "contexts": [{"name": "local", "context": {"cluster": "local", "user": name}}],
-            "users": [{"name": name, "user": {"token": token}}],
-        });
         // A process may be reading it.
         if !path.exists() {
-            fs::write(&path, format!("{config:#}\n")).expect("the folder is writable");
+            fs::write(&path, kubeconfig(&self.url(), name, token)).expect("the folder is writable");
         }
         path
+    }
+
+    /// Writes a `kubeconfig` into `folder`, for a kubelet that reaches the API server at `url`.
+    pub fn write_kubelet_credentials(&self, node: &str, url: &str, folder: &Path) {
+        fs::copy(self.path("apiserver.crt"), folder.join("apiserver.crt"))
+            .and_then(|_| {
+                fs::write(folder.join("kubeconfig"), kubeconfig(url, node, &self.token_of(node)))
+            })
+            .expect("the folder is writable");
     }
 
     /// Every write that [`User::Berth`] has sent, leases aside, as `verb resource[/subresource]`.
@@ -211,11 +234,25 @@ impl ControlPlane {
     }
 
     pub fn token(&self, user: User) -> String {
-        format!("{}-token-{:x}", user.name(), self.secret)
+        self.token_of(user.name())
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Leaves the folder behind, and returns it.
+    pub fn keep_files(&mut self) -> &Path {
+        self.folder.disable_cleanup(true);
+        self.folder.path()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    fn token_of(&self, name: &str) -> String {
+        format!("{name}-token-{:x}", self.secret)
     }
 
     fn url(&self) -> String {
@@ -225,4 +262,15 @@ impl ControlPlane {
     fn write(&self, name: &str, text: &str) {
         fs::write(self.path(name), text).expect("the folder is writable");
     }
+}
+
+/// It trusts the `apiserver.crt` beside it.
+fn kubeconfig(url: &str, user: &str, token: &str) -> String {
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "local",
+        "clusters": [{"name": "local", "cluster": {"server": url, "certificate-authority": "apiserver.crt"}}],
+        "contexts": [{"name": "local", "context": {"cluster": "local", "user": user}}],
+        "users": [{"name": user, "user": {"token": token}}],
+    });
+    format!("{config:#}\n")
 }

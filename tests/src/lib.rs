@@ -21,6 +21,9 @@ pub use berth::Berth;
 pub use cluster::{Cluster, attachment_name};
 pub use control_plane::{ControlPlane, User};
 pub use kubelet::Kubelets;
-pub use process::{Finished, Process, free_port, output_of, program, repository, status_kib};
+pub use process::{
+    Finished, Process, built_program, free_port, output_of, program, repository, run, status_kib,
+    until_interrupted,
+};
 pub use scene::{Node, Scene, Volume};
 pub use wait::{eventually, eventually_some};

@@ -1,6 +1,5 @@
 //! Child processes that end with their owner.
 
-use std::env;
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::ops::Range;
@@ -9,8 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
+use std::{env, io, mem};
 
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::eventually_some;
 
@@ -133,9 +134,45 @@ pub async fn output_of(command: Command) -> Finished {
     Finished { code: output.status.code().unwrap_or(-1), stdout, stderr }
 }
 
+/// Runs a command that must succeed, and returns what it printed.
+pub async fn run(command: &mut Command) -> String {
+    let shown = format!("{:?} {:?}", command.get_program(), command.get_args());
+    let Finished { code, stdout, stderr } =
+        output_of(mem::replace(command, Command::new(""))).await;
+    assert_eq!(code, 0, "{shown} failed:\n{stdout}{stderr}");
+    stdout
+}
+
+/// A program of this workspace, as it was built beside the running test or demo.
+pub fn built_program(name: &str) -> PathBuf {
+    let running = env::current_exe().expect("the running program has a path");
+    let mut places = running.ancestors().skip(1).take(2).map(|folder| folder.join(name));
+    let found = places.find(|file| file.is_file());
+    found.unwrap_or_else(|| panic!("{name} is not built; scripts/test builds it"))
+}
+
 /// Asked at run time, since a cached build may serve several checkouts.
 pub fn repository() -> PathBuf {
-    Path::new(&env::var_os("CARGO_MANIFEST_DIR").expect("cargo runs the tests")).join("..")
+    let package = env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from);
+    let start = package.unwrap_or_else(|| env::current_dir().expect("the folder exists"));
+    let root = start.ancestors().find(|folder| folder.join("Cargo.lock").is_file());
+    root.expect("this runs inside the repository").into()
+}
+
+/// Runs a demo until it ends or is interrupted. Either way it is dropped, which ends every process
+/// that it started and removes their files.
+pub async fn until_interrupted(story: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let mut signals = kinds.into_iter().map(signal).collect::<io::Result<Vec<_>>>()?;
+    let interrupted =
+        futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
+    tokio::select! {
+        biased;
+        _ = interrupted => {}
+        result = story => result?,
+    }
+    println!("\nStopped, and cleaned up.");
+    Ok(())
 }
 
 /// From below the ephemeral range, so that no outgoing connection takes it before it is used, and

@@ -5,7 +5,9 @@ use std::time::Instant;
 use std::{fs, io};
 
 use berth_sim::VmKind;
-use berth_tests::{Berth, Node, Scene, User, Volume, eventually, paths, program};
+use berth_tests::{
+    Berth, Node, Scene, User, Volume, eventually, paths, program, until_interrupted,
+};
 use clap::{Parser, ValueEnum};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -27,22 +29,7 @@ struct Options {
 
 #[tokio::main]
 async fn main() -> io::Result<()> {
-    let options = Options::parse();
-    let mut signals = [
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    ];
-    let interrupted =
-        futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
-    // Dropping the story ends every process that it started, and removes their files.
-    tokio::select! {
-        biased;
-        _ = interrupted => {}
-        result = story(options) => result?,
-    }
-    println!("\nStopped, and cleaned up.");
-    Ok(())
+    until_interrupted(story(Options::parse())).await
 }
 
 async fn story(options: Options) -> io::Result<()> {

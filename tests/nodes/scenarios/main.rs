@@ -1,0 +1,17 @@
+//! Berth against real kubelets. Each scenario ends with the judge reading the disks.
+
+// Declared as tests so that their helpers may unwrap too.
+#[cfg(test)]
+mod broken_mounts;
+#[cfg(test)]
+mod image;
+#[cfg(test)]
+mod judge;
+#[cfg(test)]
+mod machines;
+#[cfg(test)]
+mod migration;
+#[cfg(test)]
+mod moves;
+#[cfg(test)]
+mod support;
