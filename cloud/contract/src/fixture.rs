@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
 
-use berth_provider::{Provider, Urgency};
+use berth_provider::{Provider, Urgency, lock};
 use berth_sim::{Call, CallKind, Cloud, Disk, Machine};
 use berth_state::{
     Attach, Batch, Batching, Detach, Device, DiskId, Location, MachineId, Outcome, Power, Reading,
-    Slot,
+    Slot, VolumeAccess,
 };
 use futures::future::join_all;
 
@@ -137,6 +137,42 @@ impl Fixture {
         let mut batch = self.batch(machine, std::slice::from_ref(disk), &[]);
         batch.attach.iter_mut().for_each(adjust);
         self.apply_one(&batch).await
+    }
+
+    /// The cloud's own message about an attach that finds no room.
+    pub async fn why_full(&self, machine: &Machine, disk: &Disk) -> String {
+        let (batch, reports) =
+            (self.batch(machine, std::slice::from_ref(disk), &[]), Mutex::new(Vec::new()));
+        let report = |disk: &DiskId, explained| lock(&reports).push((disk.clone(), explained));
+        within_bound(self.provider.apply_explained(&batch, &report)).await;
+        let explained = sole(lock(&reports).clone());
+        assert_eq!(explained.outcome, Outcome::NodeFull);
+        explained.message.expect("the outcome has a message").to_string()
+    }
+
+    /// Every volume that the dialect shares, as its volume mode and then its access modes. Checks
+    /// that `readOnly` makes no difference.
+    pub fn shared_volumes(&self) -> Vec<String> {
+        let dialect = self.provider.dialect();
+        let shared = (0..16_u8).filter_map(|bits| {
+            let mut access = VolumeAccess::default();
+            [access.read_write_once, access.read_only_many, access.read_write_many, access.block] =
+                [1, 2, 4, 8].map(|bit| bits & bit != 0);
+            let is_shared = dialect.shares(access);
+            access.read_only = true;
+            assert_eq!(dialect.shares(access), is_shared, "{access:?}");
+            let words = [
+                (access.block, "Block"),
+                (!access.block, "Filesystem"),
+                (access.read_write_once, "RWO"),
+                (access.read_only_many, "ROX"),
+                (access.read_write_many, "RWX"),
+            ];
+            let words: Vec<_> =
+                words.into_iter().filter_map(|(is, word)| is.then_some(word)).collect();
+            is_shared.then(|| words.join(" "))
+        });
+        shared.collect()
     }
 
     pub async fn detach(&self, machine: &Machine, disk: &Disk) -> Outcome {

@@ -1,15 +1,19 @@
 //! The program around a provider, as a test plays it.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use berth_provider::{BudgetSettings, CallResult, Host, lock};
+use async_trait::async_trait;
+use berth_provider::{BudgetSettings, CallResult, Host, SecretKey, lock};
+use berth_state::Failure;
 
 /// Holds the lease until told otherwise.
 pub struct TestHost {
     settings: BudgetSettings,
     has_lease: AtomicBool,
     calls: Mutex<Vec<(&'static str, CallResult)>>,
+    secrets: Mutex<HashMap<String, Result<Vec<u8>, Failure>>>,
 }
 
 impl TestHost {
@@ -18,11 +22,21 @@ impl TestHost {
     }
 
     pub fn with_settings(settings: BudgetSettings) -> Arc<Self> {
-        Arc::new(Self { settings, has_lease: AtomicBool::new(true), calls: Mutex::default() })
+        Arc::new(Self {
+            settings,
+            has_lease: AtomicBool::new(true),
+            calls: Mutex::default(),
+            secrets: Mutex::default(),
+        })
     }
 
     pub fn set_lease(&self, held: bool) {
         self.has_lease.store(held, Ordering::SeqCst);
+    }
+
+    /// Sets what a read of `NAMESPACE/NAME/KEY` gives.
+    pub fn set_secret(&self, path: &str, value: Result<Vec<u8>, Failure>) {
+        lock(&self.secrets).insert(path.to_owned(), value);
     }
 
     /// The calls that the provider has accounted for.
@@ -35,6 +49,7 @@ impl TestHost {
     }
 }
 
+#[async_trait]
 impl Host for TestHost {
     fn budget_settings(&self) -> BudgetSettings {
         self.settings
@@ -46,5 +61,9 @@ impl Host for TestHost {
 
     fn record_call(&self, call: &'static str, result: CallResult) {
         self.calls().push((call, result));
+    }
+
+    async fn read_secret(&self, key: &SecretKey) -> Result<Option<Vec<u8>>, Failure> {
+        lock(&self.secrets).get(&format!("{key}/{}", key.key)).cloned().transpose()
     }
 }

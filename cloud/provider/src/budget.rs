@@ -1,7 +1,7 @@
 //! The call budget of one cloud account: a share of each quota, a bound on calls in flight, and
-//! one pause for everybody when the cloud throttles.
+//! a pause when the cloud throttles.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,7 +9,7 @@ use berth_state::{Failure, Outcome};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::queue::{Queue, Urgency};
+use crate::queue::{Queue, Rank, Urgency};
 use crate::{SecretKey, lock};
 
 const LONGEST_QUEUEING: Duration = Duration::from_secs(600);
@@ -68,7 +68,7 @@ pub enum Access {
 pub enum CallResult {
     Succeeded,
     Failed,
-    /// The account's quota is used up. Every call of the account pauses.
+    /// A quota of the account is used up. Its bucket says which calls pause.
     Throttled {
         retry_after: Option<Duration>,
     },
@@ -100,7 +100,7 @@ pub struct Budget(Arc<Account>);
 struct Account {
     host: Arc<dyn Host>,
     in_flight: Arc<Semaphore>,
-    pause: Mutex<Pause>,
+    pause: Arc<Mutex<Pause>>,
 }
 
 struct Pause {
@@ -108,15 +108,38 @@ struct Pause {
     next_guess: Duration,
 }
 
+impl Pause {
+    fn new() -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { until: Instant::now(), next_guess: FIRST_PAUSE }))
+    }
+
+    fn note(&mut self, result: CallResult) {
+        let now = Instant::now();
+        match result {
+            CallResult::Throttled { retry_after: Some(requested) } => {
+                self.until = self.until.max(now + requested.min(LONGEST_REQUESTED_PAUSE));
+            }
+            // Calls that were already in flight report the same throttling, and do not add to it.
+            CallResult::Throttled { retry_after: None } if self.until <= now => {
+                self.until = now + self.next_guess;
+                self.next_guess = (self.next_guess * 2).min(LONGEST_GUESSED_PAUSE);
+            }
+            CallResult::Succeeded if self.until <= now => self.next_guess = FIRST_PAUSE,
+            _ => {}
+        }
+    }
+}
+
 impl Budget {
     pub fn new(host: Arc<dyn Host>) -> Self {
         Self(Arc::new(Account {
             in_flight: Arc::new(Semaphore::new(host.budget_settings().max_in_flight)),
-            pause: Mutex::new(Pause { until: Instant::now(), next_guess: FIRST_PAUSE }),
+            pause: Pause::new(),
             host,
         }))
     }
 
+    /// A bucket whose throttling pauses the whole account.
     pub fn bucket(&self, quota: Quota) -> Bucket {
         let settings = self.0.host.budget_settings();
         let share = match quota.access {
@@ -128,13 +151,13 @@ impl Budget {
             access: quota.access,
             queue: Queue::default(),
             rate: settings.enabled.then(|| Rate::new(quota, share)),
+            pause: self.0.pause.clone(),
         }
     }
-}
 
-impl Account {
-    fn pause(&self) -> MutexGuard<'_, Pause> {
-        lock(&self.pause)
+    /// A bucket for a quota that the cloud counts by itself. Its throttling pauses no other.
+    pub fn separate_bucket(&self, quota: Quota) -> Bucket {
+        Bucket { pause: Pause::new(), ..self.bucket(quota) }
     }
 }
 
@@ -167,12 +190,13 @@ impl Rate {
     }
 }
 
-/// One of an account's quotas. Calls that wait for it go in order of [`Urgency`].
+/// One of an account's quotas. Calls that wait for it go in order of [`Rank`].
 pub struct Bucket {
     account: Arc<Account>,
     access: Access,
     queue: Queue,
     rate: Option<Rate>,
+    pause: Arc<Mutex<Pause>>,
 }
 
 impl Bucket {
@@ -185,8 +209,13 @@ impl Bucket {
     /// The first half of [`Self::admit`], where the queueing is. Between the halves a provider can
     /// make the read on which the request depends, and know that it is fresh.
     pub async fn reserve(&self, urgency: Urgency) -> Result<(), Denied> {
+        self.reserve_ranked(urgency.into()).await
+    }
+
+    /// Like [`Self::reserve`], for a call whose machine may have other work waiting.
+    pub async fn reserve_ranked(&self, rank: Rank) -> Result<(), Denied> {
         let queued = async {
-            let _turn = self.queue.turn(urgency).await?;
+            let _turn = self.queue.turn(rank).await?;
             self.wait_out_pause().await;
             match self.rate.as_ref().map(Rate::take) {
                 None | Some(Duration::ZERO) => {}
@@ -206,12 +235,13 @@ impl Bucket {
         if self.access == Access::Write && !self.account.host.may_change_cloud() {
             return Err(Denied::NoLease);
         }
-        Ok(Admission { account: self.account.clone(), _permit: permit })
+        Ok(Admission { account: self.account.clone(), pause: self.pause.clone(), _permit: permit })
     }
 
     async fn wait_out_pause(&self) {
         loop {
-            let until = self.account.pause().until;
+            let own = lock(&self.pause).until;
+            let until = own.max(lock(&self.account.pause).until);
             if until <= Instant::now() {
                 return;
             }
@@ -223,26 +253,25 @@ impl Bucket {
 /// Leave to send one request now. It counts as in flight until it is finished or dropped.
 pub struct Admission {
     account: Arc<Account>,
+    pause: Arc<Mutex<Pause>>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Admission {
     pub fn finish(self, call: &'static str, result: CallResult) {
         self.account.host.record_call(call, result);
-        let now = Instant::now();
-        let mut pause = self.account.pause();
-        match result {
-            CallResult::Throttled { retry_after: Some(requested) } => {
-                pause.until = pause.until.max(now + requested.min(LONGEST_REQUESTED_PAUSE));
-            }
-            // Calls that were already in flight report the same throttling, and do not add to it.
-            CallResult::Throttled { retry_after: None } if pause.until <= now => {
-                pause.until = now + pause.next_guess;
-                pause.next_guess = (pause.next_guess * 2).min(LONGEST_GUESSED_PAUSE);
-            }
-            CallResult::Succeeded if pause.until <= now => pause.next_guess = FIRST_PAUSE,
-            _ => {}
+        lock(&self.pause).note(result);
+        if result == CallResult::Succeeded {
+            lock(&self.account.pause).note(result);
         }
+    }
+
+    /// Like [`Self::finish`], but throttling pauses the whole account even from a separate bucket.
+    pub fn finish_for_account(mut self, call: &'static str, result: CallResult) {
+        if result != CallResult::Succeeded {
+            self.pause = self.account.pause.clone();
+        }
+        self.finish(call, result);
     }
 }
 

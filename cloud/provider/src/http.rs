@@ -4,15 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 use berth_state::Failure;
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
+use futures::stream;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder, StatusCode, redirect};
 use url::{Host, Url};
 
+use crate::replies::{BodyError, BodyReader, MAX_PAGE_BYTES, MAX_RESOURCE_BYTES};
 use crate::{SetupError, with_causes};
 
-/// A page of 1,000 VMs with 64 disks each is about half of this.
-const MAX_REPLY_BYTES: usize = 64 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -78,6 +78,7 @@ impl fmt::Display for Endpoint {
 pub struct Http {
     client: reqwest::Client,
     endpoint: Endpoint,
+    bodies: BodyReader,
 }
 
 pub struct Reply {
@@ -110,7 +111,7 @@ impl Http {
         let client = builder.build().map_err(|error| {
             SetupError(format!("cannot set up TLS for {endpoint}: {}", with_causes(&error)))
         })?;
-        Ok(Self { client, endpoint })
+        Ok(Self { client, endpoint, bodies: BodyReader::default() })
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -122,22 +123,31 @@ impl Http {
         self.client.request(method, self.endpoint.rebase(url))
     }
 
+    /// Sends a request whose reply may be as large as a page.
     pub async fn send(&self, request: RequestBuilder) -> Result<Reply, HttpError> {
+        self.send_within(request, MAX_PAGE_BYTES).await
+    }
+
+    /// Sends a request whose reply may have up to `limit` bytes.
+    pub async fn send_within(
+        &self,
+        request: RequestBuilder,
+        limit: usize,
+    ) -> Result<Reply, HttpError> {
         let mut response = request.send().await.map_err(|error| self.failed(error))?;
-        let mut body = BytesMut::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.failed(error))? {
-            if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                let limit = MAX_REPLY_BYTES >> 20;
-                let text = format!("a reply from {} is over {limit} MiB", self.endpoint);
-                return Err(HttpError::NoReply(Failure::new(text)));
+        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+        let limit = if status.is_success() { limit } else { limit.min(MAX_RESOURCE_BYTES) };
+        let chunks = stream::try_unfold(response, |mut response| async move {
+            Ok(response.chunk().await?.map(|chunk| (chunk, response)))
+        });
+        match self.bodies.read(chunks, limit).await {
+            Ok(body) => Ok(Reply { status, headers, body }),
+            Err(BodyError::Broken(error)) => Err(self.failed(error)),
+            Err(error) => {
+                let text = format!("no usable reply from {}: {error}", self.endpoint);
+                Err(HttpError::NoReply(Failure::new(text)))
             }
-            body.extend_from_slice(&chunk);
         }
-        Ok(Reply {
-            status: response.status(),
-            headers: std::mem::take(response.headers_mut()),
-            body: body.freeze(),
-        })
     }
 
     fn failed(&self, error: reqwest::Error) -> HttpError {

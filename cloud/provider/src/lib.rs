@@ -4,12 +4,14 @@
 //! [`Bucket`] of its account's [`Budget`].
 
 mod accounts;
+mod backlog;
 mod budget;
 mod environment;
 #[cfg(feature = "http")]
 pub mod http;
 mod queue;
 mod readings;
+pub mod replies;
 mod secret;
 pub mod text;
 mod wording;
@@ -18,15 +20,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use berth_state::{
-    Batch, Dialect, DiskId, ExplainedOutcome, Failure, Location, MachineId, Outcome, Power, Reading, Slot,
+    Batch, Dialect, DiskId, ExplainedOutcome, Failure, Location, MachineId, Outcome, Power,
+    Reading, Slot,
 };
 
 pub use accounts::Accounts;
+pub use backlog::{Backlogs, InProgress};
 pub use budget::{
     Access, Admission, Bucket, Budget, BudgetSettings, CallResult, Denied, Host, Quota,
 };
 pub use environment::Environment;
-pub use queue::Urgency;
+pub use queue::{Rank, Urgency};
 pub use readings::{Page, TooManyPages, all_pages, read_in_groups};
 pub use secret::SecretKey;
 pub use wording::steady;

@@ -1,7 +1,7 @@
 //! A lock that goes to the most urgent waiter.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,6 +12,8 @@ use crate::lock;
 
 /// While background calls wait, one of them is let through at least this often.
 const BACKGROUND_TURN_EVERY: Duration = Duration::from_secs(2);
+/// One turn in this many goes by age and not by backlog, so that a busy machine is not starved.
+const OLDEST_TURN_EVERY: u64 = 4;
 
 /// Decides which call goes first when calls queue. Greater goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +26,29 @@ pub enum Urgency {
     Shared,
 }
 
+/// A call's place in a queue: by urgency, and then the machine with the least work goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rank {
+    urgency: Urgency,
+    backlog: usize,
+}
+
+impl Rank {
+    /// Of a read that serves many waiting pods.
+    pub const SHARED: Self = Self::new(Urgency::Shared, 0);
+
+    /// `backlog` is how many disks the call's machine has in progress.
+    pub const fn new(urgency: Urgency, backlog: usize) -> Self {
+        Self { urgency, backlog }
+    }
+}
+
+impl From<Urgency> for Rank {
+    fn from(urgency: Urgency) -> Self {
+        Self::new(urgency, 0)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Queue(Arc<Mutex<Waiters>>);
 
@@ -31,7 +56,10 @@ pub(crate) struct Queue(Arc<Mutex<Waiters>>);
 struct Waiters {
     taken: bool,
     arrivals: u64,
-    waiting: BTreeMap<(Reverse<Urgency>, u64), oneshot::Sender<Turn>>,
+    turns: u64,
+    by_age: BTreeMap<(Reverse<Urgency>, u64), (usize, oneshot::Sender<Turn>)>,
+    /// The same waiters, with their backlog before their arrival.
+    by_backlog: BTreeSet<(Reverse<Urgency>, usize, u64)>,
     background_passed_over_since: Option<Instant>,
 }
 
@@ -39,7 +67,7 @@ struct Waiters {
 pub(crate) struct Turn(Option<Arc<Mutex<Waiters>>>);
 
 impl Queue {
-    pub(crate) async fn turn(&self, urgency: Urgency) -> Option<Turn> {
+    pub(crate) async fn turn(&self, Rank { urgency, backlog }: Rank) -> Option<Turn> {
         let granted = {
             let mut waiters = lock(&self.0);
             if !std::mem::replace(&mut waiters.taken, true) {
@@ -47,8 +75,9 @@ impl Queue {
             }
             let (grant, granted) = oneshot::channel();
             waiters.arrivals += 1;
-            let place = (Reverse(urgency), waiters.arrivals);
-            waiters.waiting.insert(place, grant);
+            let (urgency, arrival) = (Reverse(urgency), waiters.arrivals);
+            waiters.by_age.insert((urgency, arrival), (backlog, grant));
+            waiters.by_backlog.insert((urgency, backlog, arrival));
             granted
         };
         granted.await.ok()
@@ -57,17 +86,28 @@ impl Queue {
 
 impl Waiters {
     fn next(&mut self) -> Option<oneshot::Sender<Turn>> {
-        let mut background = self.waiting.range((Reverse(Urgency::Background), 0)..);
+        let (urgency, arrival) = self.choose()?;
+        let (backlog, grant) = self.by_age.remove(&(urgency, arrival))?;
+        self.by_backlog.remove(&(urgency, backlog, arrival));
+        Some(grant)
+    }
+
+    fn choose(&mut self) -> Option<(Reverse<Urgency>, u64)> {
+        let mut background = self.by_age.range((Reverse(Urgency::Background), 0)..);
         if let Some((&place, _)) = background.next() {
             let since = self.background_passed_over_since.get_or_insert_with(Instant::now);
             if since.elapsed() >= BACKGROUND_TURN_EVERY {
                 self.background_passed_over_since = None;
-                return self.waiting.remove(&place);
+                return Some(place);
             }
         } else {
             self.background_passed_over_since = None;
         }
-        self.waiting.pop_first().map(|(_, grant)| grant)
+        self.turns += 1;
+        if self.turns.is_multiple_of(OLDEST_TURN_EVERY) {
+            return self.by_age.keys().next().copied();
+        }
+        self.by_backlog.first().map(|&(urgency, _, arrival)| (urgency, arrival))
     }
 }
 

@@ -31,7 +31,8 @@ pub fn read(path: &Path) -> Result<String, TextError> {
     decode(&bytes).ok_or_else(|| TextError::NotText(path.into()))
 }
 
-fn decode(bytes: &[u8]) -> Option<String> {
+/// Like [`read`], for bytes from elsewhere. `None` if they are not text.
+pub fn decode(bytes: &[u8]) -> Option<String> {
     let (encoding, bom_length) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess(bytes), 0));
     let text =
         encoding.decode_without_bom_handling_and_without_replacement(&bytes[bom_length..])?;

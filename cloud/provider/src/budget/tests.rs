@@ -127,3 +127,42 @@ async fn a_write_that_queued_past_the_lease_is_denied() {
     let reads = budget.bucket(quota(Access::Read, 1, 1.0));
     assert!(reads.admit(Urgency::Shared).await.is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_separate_bucket_pauses_alone() {
+    let budget = budget(BudgetSettings::default());
+    let [throttled, other] =
+        [(); 2].map(|()| budget.separate_bucket(quota(Access::Read, 100, 20.0)));
+    let retry_after = Some(Duration::from_secs(7));
+    let admission = throttled.admit(Urgency::Shared).await.unwrap();
+    admission.finish("call", CallResult::Throttled { retry_after });
+    assert_eq!(seconds_to_admit(&other, 2).await, 0);
+    assert_eq!(seconds_to_admit(&throttled, 2).await, 7);
+}
+
+/// Queues calls of these ranks on an empty bucket, and gives their indexes in the order of admission.
+async fn order_of_ranks(ranks: impl IntoIterator<Item = Rank>) -> Vec<usize> {
+    let bucket = Arc::new(budget(BudgetSettings::default()).bucket(quota(Access::Write, 1, 100.0)));
+    bucket.admit(Urgency::Shared).await.unwrap();
+    let mut tasks = tokio::task::JoinSet::new();
+    for (index, rank) in ranks.into_iter().enumerate() {
+        let bucket = bucket.clone();
+        tasks.spawn(async move { bucket.reserve_ranked(rank).await.map(|()| index).unwrap() });
+    }
+    tasks.join_all().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn power_reads_and_first_attempts_go_before_retries() {
+    let retry = Rank::new(Urgency::Pod(berth_state::Batch::RETRY_PRIORITY), 1);
+    let later = [Rank::new(Urgency::Pod(-10), 64), Rank::SHARED];
+    let order = order_of_ranks(std::iter::repeat_n(retry, 5000).chain(later)).await;
+    assert_eq!(order[..3], [0, 5001, 5000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_with_little_work_overtakes_busy_ones_without_starving_them() {
+    let [busy, idle] = [80, 1].map(|backlog| Rank::new(Urgency::Pod(0), backlog));
+    let order = order_of_ranks([[busy; 100], [idle; 100]].concat()).await;
+    assert_eq!(order[..9], [0, 100, 101, 1, 102, 103, 104, 2, 105]);
+}
