@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use berth_provider::Urgency;
-use berth_state::{Attach, Batch, Device, Failure, MachineId, Outcome, Reading};
+use berth_provider::{Rank, Urgency};
+use berth_state::{Attach, Batch, Device, ExplainedOutcome, Failure, MachineId, Outcome, Reading};
 use futures::future::join;
 use tokio::time::{Instant, sleep};
 
-use crate::error::{self, Kind};
+use crate::error::{self, KMS_ADVICE, Kind};
 use crate::model::{Attachment, Instance, Phase, Volume};
 use crate::{Ebs, READ_LAG};
 
@@ -20,27 +20,29 @@ const MAX_ROUNDS: usize = 10;
 const INITIALIZATION_POLL: Duration = Duration::from_secs(5);
 
 /// One look at the volume and what follows from it. `Ok` asks for another round.
-type Round = Result<(), Outcome>;
+type Round = Result<(), ExplainedOutcome>;
 
 impl Ebs {
-    pub(crate) async fn attach(&self, batch: &Batch, work: &Attach) -> Outcome {
-        let attaching = Attaching {
-            ebs: self,
-            batch,
-            work,
-            machine: &batch.machine,
-            urgency: Urgency::Pod(batch.priority),
-        };
+    pub(crate) async fn attach(
+        &self,
+        batch: &Batch,
+        work: &Attach,
+        rank: Rank,
+    ) -> ExplainedOutcome {
+        let attaching = Attaching { ebs: self, batch, work, machine: &batch.machine, rank };
         for _ in 0..MAX_ROUNDS {
             match attaching.round().await {
                 Ok(()) => {}
-                Err(Outcome::Attached(device)) => return attaching.once_initialized(device).await,
+                Err(ExplainedOutcome { outcome: Outcome::Attached(device), .. }) => {
+                    return attaching.once_initialized(device).await.into();
+                }
                 Err(outcome) => return outcome,
             }
         }
         Outcome::Refused(Failure::new(format!(
             "EC2 did not attach the volume in {MAX_ROUNDS} attempts"
         )))
+        .into()
     }
 }
 
@@ -49,7 +51,7 @@ struct Attaching<'a> {
     batch: &'a Batch,
     work: &'a Attach,
     machine: &'a MachineId,
-    urgency: Urgency,
+    rank: Rank,
 }
 
 impl Attaching<'_> {
@@ -59,10 +61,10 @@ impl Attaching<'_> {
         let instance = found(instance, Outcome::MachineGone)?;
         let volume = found(volume, Outcome::VolumeGone)?;
         if instance.terminated {
-            return Err(Outcome::MachineGone);
+            return Err(Outcome::MachineGone.into());
         }
         if instance.boots_from(&self.work.disk) {
-            return Err(Outcome::Refused(error::boot_disk(&self.work.disk)));
+            return Err(Outcome::Refused(error::boot_disk(&self.work.disk)).into());
         }
         if let Some(attachment) = self.own_attachment(&volume) {
             return match attachment.phase {
@@ -79,15 +81,15 @@ impl Attaching<'_> {
         // EC2 itself guards every other kind of volume, and its word is never old.
         let holders = volume.holders_besides(self.machine);
         if volume.multi_attach && !self.work.shared && !holders.is_empty() {
-            return Err(Outcome::HeldElsewhere(holders));
+            return Err(Outcome::HeldElsewhere(holders).into());
         }
         let (api, devices) = (&self.ebs.api, &self.ebs.devices);
-        let cards = api.cards(instance).await;
+        let hardware = api.hardware(instance).await;
         let place = devices
-            .place(self.machine, instance, &self.batch.reserved, cards)
-            .ok_or(Outcome::NodeFull)?;
+            .place(self.machine, instance, &self.batch.reserved, hardware)
+            .ok_or_else(|| ExplainedOutcome::node_full(Failure::new("no device name is free")))?;
         let error = match api
-            .attach_volume(self.machine, &self.work.disk, &place.device, place.card, self.urgency)
+            .attach_volume(self.machine, &self.work.disk, &place.device, place.card, self.rank)
             .await
         {
             Ok(skew) => return self.follow(&place.device, place.card, skew).await,
@@ -101,10 +103,10 @@ impl Attaching<'_> {
             Kind::VolumeInUse => match self.ebs.volumes.now(&self.work.disk).await {
                 Reading::Found(volume) if self.own_attachment(&volume).is_some() => Ok(()),
                 Reading::Found(volume) if !volume.holders_besides(self.machine).is_empty() => {
-                    Err(Outcome::HeldElsewhere(volume.holders_besides(self.machine)))
+                    Err(Outcome::HeldElsewhere(volume.holders_besides(self.machine)).into())
                 }
-                // It may be in use right here.
-                _ => Err(Outcome::Refused(error.failure)),
+                // It may be in use right here, by an earlier attach that no read shows yet.
+                _ => Err(Outcome::Unknown(error.failure).into()),
             },
             Kind::ServerError | Kind::Ambiguous if self.shows_up_on(&place.device).await => {
                 self.follow(&place.device, place.card, Duration::MAX).await
@@ -150,32 +152,38 @@ impl Attaching<'_> {
             match ours.map(|attachment| {
                 (attachment.phase, attachment.age().saturating_sub(skew).max(started.elapsed()))
             }) {
-                Some((Phase::Attached, _)) => return Err(Outcome::Attached(device.clone())),
+                Some((Phase::Attached, _)) => return Err(Outcome::Attached(device.clone()).into()),
                 Some((Phase::Attaching, age)) if age > HANGS_AFTER => {
                     return self.cancel(device).await;
                 }
                 Some(_) => last_seen = Instant::now(),
+                // Rule 5: EC2 may have dropped it, but reads can also omit it for minutes.
                 None if asked > last_seen + READ_LAG => {
-                    let text = "EC2 accepted the attach and then dropped it; for an encrypted volume, check the rights to its KMS key";
-                    return Err(Outcome::Refused(Failure::new(text)));
+                    let text = format!(
+                        "EC2 accepted the attach, but does not show it; if the volume is \
+                         encrypted, {KMS_ADVICE}"
+                    );
+                    return Err(Outcome::Unknown(Failure::new(text)).into());
                 }
                 None => {}
             }
         }
         Err(Outcome::Unknown(Failure::new(
             "EC2 accepted the attach, but its end could not be read",
-        )))
+        ))
+        .into())
     }
 
     async fn cancel(&self, device: &Device) -> Round {
         tracing::warn!(volume = %self.work.disk, instance = %self.machine, %device, "cancelling an attach that hangs");
-        let outcome = self.ebs.cancel_attach(self.batch, &self.work.disk).await;
+        let outcome = self.ebs.cancel_attach(self.machine, &self.work.disk, self.rank).await;
         self.ebs.devices.mark_bad(self.machine, device);
         match outcome {
             Outcome::Detached => Ok(()),
             _ => Err(Outcome::Unknown(Failure::new(format!(
                 "the attach hangs on {device}, and could not be cancelled"
-            )))),
+            )))
+            .into()),
         }
     }
 
@@ -194,12 +202,13 @@ impl Attaching<'_> {
                 None => break volume,
                 Some(_) if !certain => {}
                 Some(_) if seen.phase == Phase::Attached => {
-                    return Err(Outcome::Attached(seen.device.clone()));
+                    return Err(Outcome::Attached(seen.device.clone()).into());
                 }
                 Some(_) => {
                     return Err(Outcome::Refused(Failure::new(
                         "the volume is still detaching from this instance",
-                    )));
+                    ))
+                    .into());
                 }
             }
         };
@@ -219,9 +228,9 @@ impl Attaching<'_> {
         }) {
             return Outcome::Attached(device);
         }
-        let started = Instant::now();
+        let (started, urgency) = (Instant::now(), Urgency::Pod(self.batch.priority));
         while started.elapsed() < FOLLOW_FOR {
-            match self.ebs.api.is_initializing(&self.work.disk, self.urgency).await {
+            match self.ebs.api.is_initializing(&self.work.disk, urgency).await {
                 Ok(false) => return Outcome::Attached(device),
                 Ok(true) => sleep(INITIALIZATION_POLL.min(started.elapsed())).await,
                 Err(error) => return Outcome::Unknown(error.failure),

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use berth_provider::Urgency;
-use berth_state::{Batch, Detach, Device, DiskId, Failure, MachineId, Outcome, Power, Reading};
+use berth_provider::Rank;
+use berth_state::{Detach, Device, DiskId, Failure, MachineId, Outcome, Power, Reading};
 use futures::future::join;
 use tokio::time::Instant;
 
 use crate::error::{self, Error, Kind};
-use crate::model::Phase;
+use crate::model::{Phase, Volume};
 use crate::{Ebs, READ_LAG};
 
 /// Short, so that a stuck detach shows its reason soon, and can be forced.
@@ -20,19 +20,13 @@ const OLDER_THAN_ANY_READ: Duration = Duration::from_secs(300);
 const MAX_ROUNDS: usize = 3;
 
 impl Ebs {
-    pub(crate) async fn detach(&self, batch: &Batch, work: &Detach) -> Outcome {
-        let mut detaching = Detaching {
-            ebs: self,
-            machine: &batch.machine,
-            work,
-            urgency: Urgency::Pod(batch.priority),
-            device: None,
-            in_motion: false,
-        };
+    pub(crate) async fn detach(&self, machine: &MachineId, work: &Detach, rank: Rank) -> Outcome {
+        let mut detaching =
+            Detaching { ebs: self, machine, work, rank, device: None, in_motion: false };
         let outcome = detaching.run().await.unwrap_or_else(Outcome::from);
         match (outcome, &detaching.device) {
             (Outcome::Detached, Some(device)) => {
-                self.devices.mark_freed(&batch.machine, device);
+                self.devices.mark_freed(machine, device);
                 Outcome::Detached
             }
             (Outcome::Refused(failure), _) if detaching.in_motion => Outcome::Unknown(failure),
@@ -46,9 +40,14 @@ impl Ebs {
         }
     }
 
-    pub(crate) async fn cancel_attach(&self, batch: &Batch, disk: &DiskId) -> Outcome {
-        self.detach(batch, &Detach { disk: disk.clone(), force: false, only_if_stopped: false })
-            .await
+    pub(crate) async fn cancel_attach(
+        &self,
+        machine: &MachineId,
+        disk: &DiskId,
+        rank: Rank,
+    ) -> Outcome {
+        let work = Detach { disk: disk.clone(), force: false, only_if_stopped: false };
+        self.detach(machine, &work, rank).await
     }
 }
 
@@ -56,7 +55,7 @@ struct Detaching<'a> {
     ebs: &'a Ebs,
     machine: &'a MachineId,
     work: &'a Detach,
-    urgency: Urgency,
+    rank: Rank,
     device: Option<Device>,
     /// A detach was accepted, or seen under way.
     in_motion: bool,
@@ -65,6 +64,8 @@ struct Detaching<'a> {
 enum Followed {
     /// Two reads in a row show the volume off the instance.
     Gone,
+    /// A read did not find the volume itself, which proves nothing (rule 6).
+    Missing,
     StillAttached,
     GaveUp(Failure),
 }
@@ -75,7 +76,7 @@ impl Detaching<'_> {
         let mut refusal = None;
         for _ in 0..MAX_ROUNDS {
             // The queueing comes first, so that the reads below are fresh when the call is made.
-            api.detach.reserve(self.urgency).await?;
+            api.detach.reserve_ranked(self.rank).await?;
             let (instance, volume) =
                 join(self.ebs.instances.now(self.machine), self.ebs.volumes.now(disk)).await;
             let instance = match instance {
@@ -89,6 +90,9 @@ impl Detaching<'_> {
                     return Ok(Outcome::NotStopped);
                 }
                 Reading::Found(instance) => Some(instance),
+                Reading::NotFound if self.work.only_if_stopped => {
+                    return Ok(self.without_instance(volume).await);
+                }
                 Reading::NotFound => None,
             };
             let attachment = match &volume {
@@ -124,14 +128,16 @@ impl Detaching<'_> {
                     }
                     Err(error) => match (error.kind, &volume) {
                         (Kind::NotAttached, _) => return Ok(Outcome::Detached),
-                        (Kind::VolumeNotFound, _) if instance.is_some() => {
+                        (Kind::VolumeNotFound, _)
+                            if instance.as_ref().is_some_and(|it| !it.lists(disk)) =>
+                        {
                             return Ok(Outcome::Detached);
                         }
                         // An instance on its way out lets go by itself, and never takes the volume back.
                         (Kind::InstanceNotFound | Kind::WrongState, Reading::Found(_)) => {
                             return Ok(match self.follow(false).await {
                                 Followed::Gone if is_old || instance.is_none() => Outcome::Detached,
-                                Followed::Gone => {
+                                Followed::Gone | Followed::Missing => {
                                     refusal = Some(error.failure);
                                     continue;
                                 }
@@ -149,7 +155,7 @@ impl Detaching<'_> {
                 Followed::Gone if is_old => return Ok(Outcome::Detached),
                 // Reads from before a young attachment show it as gone too. The next round asks
                 // `DetachVolume`, whose refusal is never old.
-                Followed::Gone | Followed::StillAttached => {}
+                Followed::Gone | Followed::Missing | Followed::StillAttached => {}
                 Followed::GaveUp(failure) => return Ok(Outcome::Unknown(failure)),
             }
         }
@@ -159,6 +165,23 @@ impl Detaching<'_> {
             ))
         };
         Ok(refusal.map_or_else(still_there, Outcome::Refused))
+    }
+
+    /// Rule 6: an instance that is not found may be out of sight and running, so nothing is sent.
+    /// One that is gone lets go by itself.
+    async fn without_instance(&self, volume: Reading<Volume>) -> Outcome {
+        match volume {
+            Reading::Unknown(failure) => Outcome::Refused(failure),
+            Reading::NotFound => Outcome::MachineGone,
+            Reading::Found(volume) if volume.on(self.machine).is_some() => Outcome::Refused(
+                Failure::new("the instance is not found, but the volume is still attached to it"),
+            ),
+            Reading::Found(_) => match self.follow(false).await {
+                Followed::Gone => Outcome::Detached,
+                Followed::Missing | Followed::StillAttached => Outcome::MachineGone,
+                Followed::GaveUp(failure) => Outcome::Refused(failure),
+            },
+        }
     }
 
     async fn follow(&self, accepted: bool) -> Followed {
@@ -175,7 +198,7 @@ impl Detaching<'_> {
                 Reading::Found(volume) => {
                     volume.on(self.machine).map(|attachment| attachment.phase)
                 }
-                Reading::NotFound => None,
+                Reading::NotFound => return Followed::Missing,
                 Reading::Unknown(failure) if asked > FOLLOW_BLIND_FOR => {
                     return Followed::GaveUp(failure);
                 }

@@ -12,7 +12,7 @@ use berth_state::{Device, MachineId};
 use tokio::time::Instant;
 
 use crate::READ_LAG;
-use crate::model::Instance;
+use crate::model::{Hardware, Instance};
 
 const STILL_WARM: Duration = Duration::from_secs(60);
 const REMEMBERED: Duration = Duration::from_secs(3600);
@@ -69,7 +69,7 @@ impl DeviceBook {
         machine: &'a MachineId,
         instance: &Instance,
         reserved: &BTreeSet<Device>,
-        cards: i32,
+        Hardware { cards, is_nitro }: Hardware,
     ) -> Option<Placement<'a>> {
         let mut book = self.lock();
         let uses = uses_of(&mut book, machine);
@@ -83,15 +83,20 @@ impl DeviceBook {
             .map(|mapping| (&mapping.device, mapping.card))
             .chain(in_flight)
             .collect();
-        let taken: BTreeSet<_> =
-            occupied.iter().map(|(device, _)| *device).chain(reserved).map(slot_of).collect();
+        let in_use = occupied.iter().map(|(device, _)| *device).chain(reserved);
+        let taken: BTreeSet<_> = in_use.clone().map(short_name).collect();
+        let taken_on_xen: BTreeSet<_> = in_use.map(xen_slot).collect();
+        let clashes_on_xen = |name| taken_on_xen.contains(xen_slot(name));
 
-        let free = NAMES.iter().enumerate().filter(|(_, name)| !taken.contains(slot_of(name)));
+        let free = NAMES.iter().enumerate().filter(|(_, name)| {
+            !taken.contains(short_name(name)) && (is_nitro || !clashes_on_xen(name))
+        });
         let (_, device) = free.min_by_key(|(index, name)| {
             let used = uses.get(*name).filter(|used| used.at.elapsed() < REMEMBERED);
             let bad = used.is_some_and(|used| used.state == State::Bad);
             let warm = used.is_some_and(|used| used.at.elapsed() < STILL_WARM);
-            (bad, warm, *index >= PREFERRED_NAMES, used.map(|used| used.at))
+            // Some guests link both names to one device on Nitro too, so such a name goes late.
+            (bad, clashes_on_xen(name), warm, *index >= PREFERRED_NAMES, used.map(|used| used.at))
         })?;
         let load = |card: &i32| occupied.iter().filter(|(_, on)| on.unwrap_or(0) == *card).count();
         let card = (0..cards).min_by_key(load).filter(|_| cards > 1);
@@ -136,9 +141,13 @@ fn uses_of<'a>(
     book.entry(machine.clone()).or_default()
 }
 
+fn short_name(device: &Device) -> &str {
+    device.as_str().trim_start_matches("/dev/")
+}
+
 /// `sdf` and `xvdf` are one device on Xen.
-fn slot_of(device: &Device) -> &str {
-    let name = device.as_str().trim_start_matches("/dev/");
+fn xen_slot(device: &Device) -> &str {
+    let name = short_name(device);
     name.strip_prefix("xvd").or_else(|| name.strip_prefix("sd")).unwrap_or(name)
 }
 

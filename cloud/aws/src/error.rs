@@ -2,8 +2,11 @@
 
 use aws_sdk_ec2::config::http::HttpResponse;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
-use berth_provider::{Denied, TooManyPages, with_causes};
-use berth_state::{DiskId, Failure, Outcome};
+use berth_provider::{Denied, TooManyPages, steady, with_causes};
+use berth_state::{DiskId, ExplainedOutcome, Failure, Outcome};
+
+pub(crate) const KMS_ADVICE: &str =
+    "check that the volume's KMS key is enabled, and that Berth has kms:CreateGrant on it";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Error {
@@ -53,10 +56,13 @@ impl Error {
         // That blob is long, and different each time.
         let message =
             message.split(" Encoded authorization failure message").next().unwrap_or(message);
-        Self {
-            kind: classify(status, code, message),
-            failure: Failure::new(format!("EC2 {action}: {code}: {message}")),
-        }
+        let text = steady(&format!("EC2 {action}: {code}: {message}"));
+        let text = match code {
+            // Nothing need have been revoked: EC2 also says this when a right is missing.
+            "CustomerKeyHasBeenRevoked" => format!("{text} ({KMS_ADVICE})"),
+            _ => text,
+        };
+        Self { kind: classify(status, code, message), failure: Failure::new(text) }
     }
 }
 
@@ -103,6 +109,15 @@ impl From<Error> for Outcome {
             Kind::Throttled => Self::Throttled { retry_after: None },
             Kind::ServerError | Kind::Ambiguous => Self::Unknown(error.failure),
             _ => Self::Refused(error.failure),
+        }
+    }
+}
+
+impl From<Error> for ExplainedOutcome {
+    fn from(error: Error) -> Self {
+        match error.kind {
+            Kind::AttachmentLimit => Self::node_full(error.failure),
+            _ => Outcome::from(error).into(),
         }
     }
 }

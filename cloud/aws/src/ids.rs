@@ -56,6 +56,16 @@ impl Dialect for EbsDialect {
         })
     }
 
+    /// An instance of another account has the same kind of ID, and is never found.
+    fn names_account(&self, _: &MachineId) -> bool {
+        false
+    }
+
+    /// EBS has no read-only attach, and the driver shares no file system.
+    fn shares(&self, access: VolumeAccess) -> bool {
+        access.block && access.read_write_many
+    }
+
     fn device_key(&self) -> Option<&'static str> {
         Some("devicePath")
     }

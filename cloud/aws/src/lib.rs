@@ -9,16 +9,18 @@ mod detach;
 mod devices;
 mod error;
 mod ids;
+mod keys;
 mod lookup;
 mod model;
 mod setup;
+mod trust;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
-use berth_provider::{Host, Provider, Report, Urgency};
+use berth_provider::{Backlogs, Caveat, ExplainedReport, Host, Provider, Report, Urgency};
 use berth_state::{Batch, Dialect, DiskId, Failure, Location, MachineId, Power, Reading, Slot};
 use futures::future::{join, join_all};
 
@@ -38,6 +40,7 @@ pub struct Ebs {
     instances: Lookup<MachineId, Instance>,
     volumes: Lookup<DiskId, Volume>,
     devices: DeviceBook,
+    backlogs: Backlogs,
 }
 
 impl Ebs {
@@ -55,6 +58,7 @@ impl Ebs {
                 async move { api.volumes(&ids).await }
             }),
             devices: DeviceBook::default(),
+            backlogs: Backlogs::default(),
             dialect: Arc::new(ids::EbsDialect {
                 region: config.region().map(ToString::to_string).unwrap_or_default(),
             }),
@@ -70,14 +74,19 @@ impl Provider for Ebs {
     }
 
     async fn apply(&self, batch: &Batch, report: Report<'_>) {
+        self.apply_explained(batch, &|disk, explained| report(disk, explained.outcome)).await;
+    }
+
+    async fn apply_explained(&self, batch: &Batch, report: ExplainedReport<'_>) {
+        let in_progress = self.backlogs.begin(batch);
+        let rank = in_progress.rank();
         let attaches = batch
             .attach
             .iter()
-            .map(|work| async { report(&work.disk, self.attach(batch, work).await) });
-        let detaches = batch
-            .detach
-            .iter()
-            .map(|work| async { report(&work.disk, self.detach(batch, work).await) });
+            .map(|work| async { report(&work.disk, self.attach(batch, work, rank).await) });
+        let detaches = batch.detach.iter().map(|work| async {
+            report(&work.disk, self.detach(&batch.machine, work, rank).await.into())
+        });
         join(join_all(attaches), join_all(detaches)).await;
     }
 
@@ -125,6 +134,10 @@ impl Provider for Ebs {
 
     async fn dry_run(&self, machine: &MachineId, disk: &DiskId) -> Option<Result<(), Failure>> {
         Some(self.api.dry_run(machine, disk).await.map_err(|error| error.failure))
+    }
+
+    async fn caveats(&self, disks: &[DiskId]) -> Vec<Caveat> {
+        keys::untested(&self.api, disks).await.into_iter().collect()
     }
 
     async fn power(&self, machines: &[MachineId]) -> Vec<(MachineId, Reading<Power>)> {

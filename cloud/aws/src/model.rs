@@ -17,6 +17,17 @@ pub(crate) struct Instance {
     pub mappings: Vec<Mapping>,
 }
 
+/// What an instance's type offers to volumes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hardware {
+    pub cards: i32,
+    pub is_nitro: bool,
+}
+
+impl Hardware {
+    pub(crate) const LEAST: Self = Self { cards: 1, is_nitro: false };
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Mapping {
     pub device: Device,
@@ -29,6 +40,8 @@ pub(crate) struct Mapping {
 #[derive(Clone, Debug)]
 pub(crate) struct Volume {
     pub multi_attach: bool,
+    /// The ARN of the key that encrypts it.
+    pub kms_key: Option<String>,
     attachments: Vec<Attachment>,
 }
 
@@ -94,6 +107,10 @@ impl Instance {
         self.mappings.iter().any(|mapping| mapping.is_root && mapping.disk == *disk)
     }
 
+    pub(crate) fn lists(&self, disk: &DiskId) -> bool {
+        self.mappings.iter().any(|mapping| mapping.disk == *disk)
+    }
+
     pub(crate) fn slots(self) -> Vec<Slot> {
         let data = self.mappings.into_iter().filter(|mapping| !mapping.is_root);
         let slot = |Mapping { disk, device, status, .. }| Slot {
@@ -129,6 +146,7 @@ impl Volume {
         });
         let parsed = Self {
             multi_attach: volume.multi_attach_enabled() == Some(true),
+            kms_key: volume.kms_key_id().map(str::to_owned),
             attachments: attachments.collect(),
         };
         Some((volume.volume_id()?.into(), parsed))

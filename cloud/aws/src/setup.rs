@@ -1,14 +1,16 @@
 //! Flags, region and credentials.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_config::Region;
 use aws_sdk_ec2::config::ProvideCredentials;
-use berth_provider::{Host, Provider, SetupError, with_causes};
+use berth_provider::{Environment, Host, Provider, SetupError, with_causes};
 use url::Url;
 
 use crate::Ebs;
+use crate::trust::{CA_BUNDLE, client_trusting};
 
 const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -27,7 +29,12 @@ pub struct Args {
 
 /// Finds the region and credentials as the SDK does, and fails now if there are none.
 pub async fn connect(args: &Args, host: Arc<dyn Host>) -> Result<Arc<dyn Provider>, SetupError> {
+    let environment = Environment::of_process();
+    let endpoint = ec2_endpoint(args, &environment)?;
     let mut loader = aws_config::from_env();
+    if let Some(bundle) = environment.get(CA_BUNDLE) {
+        loader = loader.http_client(client_trusting(Path::new(&bundle))?);
+    }
     if let Some(region) = &args.aws_region {
         loader = loader.region(region.clone());
     }
@@ -42,8 +49,18 @@ pub async fn connect(args: &Args, host: Arc<dyn Host>) -> Result<Arc<dyn Provide
         .await
         .map_err(|_| no_credentials("their source did not answer"))?
         .map_err(|error| no_credentials(&with_causes(&error)))?;
-    let endpoint = args.aws_endpoint_url.as_ref().map(|url| url.as_str().trim_end_matches('/'));
+    let endpoint = endpoint.as_ref().map(|url| url.as_str().trim_end_matches('/'));
     Ok(Arc::new(Ebs::new(&config, endpoint, host)))
+}
+
+/// The flag, or else the stock driver's variable. `None` leaves the choice to the SDK.
+fn ec2_endpoint(args: &Args, environment: &Environment) -> Result<Option<Url>, SetupError> {
+    const DRIVERS: &str = "AWS_EC2_ENDPOINT";
+    if args.aws_endpoint_url.is_some() || environment.get("AWS_ENDPOINT_URL_EC2").is_some() {
+        return Ok(args.aws_endpoint_url.clone());
+    }
+    let url = environment.get(DRIVERS).map(|text| endpoint(&text)).transpose();
+    url.map_err(|fault| SetupError(format!("cannot use {DRIVERS}: {fault}")))
 }
 
 /// The region becomes part of a host name.
@@ -73,6 +90,22 @@ mod tests {
         for wrong in ["us-east-1a", "example.org/us-east-1", ""] {
             assert!(region(wrong).is_err(), "{wrong}");
         }
+    }
+
+    #[test]
+    fn the_drivers_endpoint_is_used_unless_another_is_given() {
+        let chosen = |flag: Option<&str>, variables: &[(&str, &str)]| {
+            let args =
+                Args { aws_region: None, aws_endpoint_url: flag.map(|it| it.parse().unwrap()) };
+            let url = ec2_endpoint(&args, &variables.iter().copied().collect());
+            url.map(|url| url.map(String::from)).map_err(|error| error.0)
+        };
+        let drivers = ("AWS_EC2_ENDPOINT", "https://driver.invalid/");
+        assert_eq!(chosen(None, &[drivers]), Ok(Some(drivers.1.into())));
+        let flag = "https://flag.invalid/";
+        assert_eq!(chosen(Some(flag), &[drivers]), Ok(Some(flag.into())));
+        assert_eq!(chosen(None, &[drivers, ("AWS_ENDPOINT_URL_EC2", flag)]), Ok(None));
+        assert!(chosen(None, &[(drivers.0, "driver.invalid")]).unwrap_err().contains(drivers.0));
     }
 
     #[test]

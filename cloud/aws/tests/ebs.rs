@@ -8,14 +8,20 @@ use std::time::Duration;
 
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_ec2::config::{Credentials, SharedCredentialsProvider};
+use axum::Router;
 use berth_aws::Ebs;
 use berth_contract::{Fixture, TestHost, eventually};
-use berth_sim::{CallKind, Cloud, Disk, Ec2, Fault, FaultRule, InstanceState, Machine};
-use berth_state::{Attributes, Device, Outcome, Power, Reading};
+use berth_sim::{CallKind, Cloud, Disk, Ec2, Fault, FaultRule, InstanceState, Machine, Visibility};
+use berth_state::{Attributes, Device, Location, Outcome, Power, Reading};
 use futures::future::{join, join_all};
+use tokio::net::TcpListener;
 
 async fn with_key(access_key: &str) -> (Arc<Ec2>, Fixture) {
     let ec2 = Ec2::start().await.unwrap();
+    (ec2.clone(), calling(&ec2.endpoint(), ec2, access_key))
+}
+
+fn calling(endpoint: &str, ec2: Arc<Ec2>, access_key: &str) -> Fixture {
     let credentials = Credentials::new(access_key, Ec2::SECRET_ACCESS_KEY, None, None, "test");
     let config = SdkConfig::builder()
         .behavior_version(BehaviorVersion::latest())
@@ -23,8 +29,8 @@ async fn with_key(access_key: &str) -> (Arc<Ec2>, Fixture) {
         .credentials_provider(SharedCredentialsProvider::new(credentials))
         .build();
     let host = TestHost::new();
-    let provider = Arc::new(Ebs::new(&config, Some(&ec2.endpoint()), host.clone()));
-    (ec2.clone(), Fixture { cloud: ec2, provider, host, calls_per_thousand_machines: 5 })
+    let provider = Arc::new(Ebs::new(&config, Some(endpoint), host.clone()));
+    Fixture { cloud: ec2, provider, host, calls_per_thousand_machines: 5 }
 }
 
 async fn fixture() -> Fixture {
@@ -49,6 +55,14 @@ fn accepted(fixture: &Fixture, kind: CallKind) -> usize {
 fn assert_refused(outcome: &Outcome, words: &str) {
     assert!(
         matches!(outcome, Outcome::Refused(failure) if failure.0.contains(words)),
+        "{outcome:?}"
+    );
+}
+
+#[track_caller]
+fn assert_unknown(outcome: &Outcome, words: &str) {
+    assert!(
+        matches!(outcome, Outcome::Unknown(failure) if failure.0.contains(words)),
         "{outcome:?}"
     );
 }
@@ -186,7 +200,145 @@ async fn sd_and_xvd_names_count_as_one() {
 async fn an_attach_that_ec2_drops_points_at_the_kms_key() {
     let (ec2, fixture, machine, disk) = one_of_each().await;
     ec2.deny_kms(&disk);
-    assert_refused(&fixture.attach(&machine, &disk).await, "KMS");
+    assert_unknown(&fixture.attach(&machine, &disk).await, "KMS");
+}
+
+#[tokio::test]
+async fn an_accepted_attach_that_reads_omit_is_never_called_refused() {
+    let (ec2, fixture, machine, disk) = one_of_each().await;
+    ec2.set_attachments_hidden(&disk, true);
+    assert_unknown(&fixture.attach(&machine, &disk).await, "does not show it");
+    assert_unknown(&fixture.attach(&machine, &disk).await, "VolumeInUse");
+    assert_eq!(ec2.holders(&disk).len(), 1);
+
+    assert_eq!(fixture.detach(&machine, &disk).await, Outcome::Detached);
+    assert_eq!(ec2.holders(&disk), []);
+}
+
+#[tokio::test]
+async fn a_missing_right_on_the_kms_key_is_explained() {
+    let (ec2, fixture, machine, disk) = one_of_each().await;
+    ec2.set_grant_denied(&disk, true);
+    let outcome = fixture.attach(&machine, &disk).await;
+    assert_refused(&outcome, "CustomerKeyHasBeenRevoked");
+    assert_refused(&outcome, "kms:CreateGrant");
+}
+
+#[tokio::test]
+async fn the_keys_that_no_dry_run_tests_are_named_once_each() {
+    const KEY: &str = "arn:aws:kms:us-east-1:111122223333:key/databases";
+    let (ec2, fixture, _, plain) = one_of_each().await;
+    let disks = [plain, ec2.add_disk(), ec2.add_disk()];
+    let ids = disks.each_ref().map(|disk| fixture.disk_id(disk));
+    assert_eq!(fixture.provider.caveats(&ids).await, []);
+
+    disks[1..].iter().for_each(|disk| ec2.set_kms_key(disk, KEY));
+    let caveats = fixture.provider.caveats(&ids).await;
+    assert!(matches!(&caveats[..], [it] if it.finding.matches(KEY).count() == 1), "{caveats:?}");
+}
+
+#[tokio::test]
+async fn a_nitro_instance_takes_every_device_name() {
+    let (ec2, fixture) = with_key(Ec2::ACCESS_KEY_ID).await;
+    let machine = ec2.add_machine("n1", 128);
+    ec2.set_nitro(&machine);
+    let two_letters = ec2.devices().into_iter().filter(|name| name.len() > "/dev/xvdb".len());
+    for name in two_letters.filter(|name| !name.starts_with("/dev/xvdc")) {
+        ec2.attach_by_hand(&machine, &ec2.add_disk(), Some(&name)).unwrap();
+    }
+    let disks: Vec<_> = (76..127).map(|_| ec2.add_disk()).collect();
+    let outcomes = fixture.apply(&fixture.batch(&machine, &disks, &[])).await;
+    for disk in &disks {
+        assert_eq!(outcomes[&fixture.disk_id(disk)], fixture.truly_attached(&machine, disk));
+    }
+    assert_eq!(fixture.why_full(&machine, &ec2.add_disk()).await, "no device name is free");
+}
+
+#[tokio::test]
+async fn a_full_instance_is_reported_in_ec2s_words() {
+    let (ec2, fixture, _, disk) = one_of_each().await;
+    let message = fixture.why_full(&ec2.add_machine("full", 0), &disk).await;
+    assert!(message.contains("AttachmentLimitExceeded: Instance"), "{message}");
+}
+
+#[tokio::test]
+async fn only_a_block_volume_for_many_writers_is_shared() {
+    let expected = ["Block RWX", "Block RWO RWX", "Block ROX RWX", "Block RWO ROX RWX"];
+    assert_eq!(fixture().await.shared_volumes(), expected);
+}
+
+#[tokio::test]
+async fn what_aws_manages_is_found_although_the_account_hides_it() {
+    let (ec2, fixture, machine, disk) = one_of_each().await;
+    ec2.set_machine_visibility(&machine, Visibility::Managed);
+    ec2.set_disk_visibility(&disk, Visibility::Managed);
+    assert_eq!(fixture.power(&machine).await, Reading::Found(Power::Running));
+    assert_eq!(fixture.locate(&machine, &disk).await, Reading::Found(Location::Elsewhere(vec![])));
+}
+
+#[tokio::test]
+async fn no_instance_vouches_for_another() {
+    let (_, fixture, machine, _) = one_of_each().await;
+    assert!(!fixture.provider.dialect().names_account(&fixture.machine_id(&machine)));
+}
+
+#[tokio::test]
+async fn a_running_instance_that_no_listing_shows_keeps_its_mounted_volume() {
+    for volume in [Visibility::Listed, Visibility::Unlisted] {
+        let (ec2, fixture, machine, _) = one_of_each().await;
+        let disk = fixture.disk_on(&machine);
+        ec2.set_machine_visibility(&machine, Visibility::Unlisted);
+        ec2.set_disk_visibility(&disk, volume);
+        let outcome = fixture.detach_with(&machine, &disk, |it| it.only_if_stopped = true).await;
+        assert_ne!(outcome, Outcome::Detached);
+        assert_eq!((fixture.mutations().len(), ec2.holders(&disk).len()), (0, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_volume_that_drops_out_of_listings_is_not_taken_for_detached() {
+    let (ec2, fixture, machine, _) = one_of_each().await;
+    let disk = fixture.disk_on(&machine);
+    ec2.backdate_attachment(&machine, &disk, Duration::from_secs(3600));
+    ec2.set_busy(&disk, true);
+    let hide = async {
+        eventually(async || accepted(&fixture, CallKind::Detach) == 1).await;
+        ec2.set_disk_visibility(&disk, Visibility::Unlisted);
+    };
+    let (outcome, ()) = join(fixture.detach(&machine, &disk), hide).await;
+    assert!(matches!(outcome, Outcome::Unknown(_)), "{outcome:?}");
+    assert_eq!(ec2.holders(&disk).len(), 1);
+}
+
+/// A provider that gets this body in reply to everything, from a stand-in on loopback.
+async fn always_answered_with(body: String) -> Fixture {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let body = axum::body::Bytes::from(body);
+    tokio::spawn(axum::serve(listener, Router::new().fallback(body)).into_future());
+    calling(&endpoint, Ec2::start().await.unwrap(), Ec2::ACCESS_KEY_ID)
+}
+
+#[tokio::test]
+async fn a_page_of_countless_tiny_entries_is_not_parsed() {
+    let items = "<item/>".repeat(20_000);
+    let fixture = always_answered_with(format!(
+        "<DescribeInstancesResponse><reservationSet><item><instancesSet>{items}</instancesSet>\
+         </item></reservationSet></DescribeInstancesResponse>"
+    ))
+    .await;
+    let reading = fixture.power(&fixture.cloud.add_machine("n1", 4)).await;
+    let is_it = matches!(&reading, Reading::Unknown(it) if it.0.contains("too many entries"));
+    assert!(is_it, "{reading:?}");
+}
+
+#[tokio::test]
+async fn a_reply_about_one_volume_may_not_be_as_large_as_a_page() {
+    let fixture = always_answered_with(" ".repeat(5 << 20)).await;
+    let machine = fixture.machine_id(&fixture.cloud.add_machine("n1", 4));
+    let disk = fixture.disk_id(&fixture.cloud.add_disk());
+    let failure = fixture.provider.dry_run(&machine, &disk).await.unwrap().unwrap_err();
+    assert!(failure.0.contains("over 4 MiB"), "{failure}");
 }
 
 #[tokio::test]

@@ -34,7 +34,7 @@ pub use arm::{
 pub use calls::{Call, CallKind};
 pub use cloud::{Change, Cloud, Disk, Machine, Power, SimError};
 pub use controls::Controls;
-pub use ec2::{Ec2, InstanceState};
+pub use ec2::{Ec2, InstanceState, Visibility};
 pub use fault::{Fault, FaultRule};
 pub use gce::{
     AccessMode, AttachMode, Gce, InstanceStatus, OperationError, PdSpec, PdType, Permission,

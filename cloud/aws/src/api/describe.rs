@@ -1,4 +1,6 @@
 //! Listings of many volumes and instances, also while a zone is out.
+//!
+//! An account can hide the instances and volumes that AWS manages, so each listing asks for them.
 
 use std::collections::BTreeMap;
 
@@ -21,8 +23,8 @@ impl Api {
     /// By filter, since one unknown ID in a plain list fails the whole call.
     pub(crate) async fn volumes(&self, ids: &[DiskId]) -> Vec<(DiskId, Reading<Volume>)> {
         let chunks = ids.chunks(MAX_FILTER_VALUES).map(async |chunk| {
-            let request =
-                self.client.describe_volumes().filters(filter("volume-id", chunk)).max_results(500);
+            let request = self.lister.describe_volumes().include_managed_resources(true);
+            let request = request.filters(filter("volume-id", chunk)).max_results(500);
             let found = all_pages(|token| async {
                 let admission = self.describe_volumes.admit(Urgency::Shared).await?;
                 let page = call(
@@ -45,7 +47,7 @@ impl Api {
     ) -> Vec<(MachineId, Reading<Instance>)> {
         let chunks = ids.chunks(MAX_FILTER_VALUES).map(async |chunk| {
             let request = self
-                .client
+                .lister
                 .describe_instances()
                 .filters(filter("instance-id", chunk))
                 .max_results(1000);
@@ -89,7 +91,7 @@ impl Api {
         urgency: Urgency,
     ) -> Result<Vec<(MachineId, Instance)>, Error> {
         let list = |ids: Vec<String>| {
-            let request = self.client.describe_instances().set_instance_ids(Some(ids));
+            let request = self.lister.describe_instances().set_instance_ids(Some(ids));
             all_pages(move |token| {
                 self.instance_page(request.clone().set_next_token(token), urgency)
             })
@@ -116,7 +118,7 @@ impl Api {
         let page = call(
             "DescribeInstances",
             self.describe_instances.admit(urgency).await?,
-            request.send(),
+            request.include_managed_resources(true).send(),
         )
         .await?;
         let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());

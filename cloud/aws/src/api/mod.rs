@@ -1,8 +1,9 @@
 //! The EC2 calls, each within the call budget and never retried by the SDK: a resent
 //! `AttachVolume` would hide that the first one succeeded.
 
-mod cards;
 mod describe;
+mod hardware;
+mod reply_limit;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -11,35 +12,37 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::config::http::HttpResponse;
-use aws_sdk_ec2::config::interceptors::BeforeDeserializationInterceptorContextMut;
 use aws_sdk_ec2::config::retry::RetryConfig;
 use aws_sdk_ec2::config::timeout::TimeoutConfig;
-use aws_sdk_ec2::config::{ConfigBag, Intercept, RuntimeComponents};
-use aws_sdk_ec2::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::types::{InstanceType, VolumeStatusName};
-use aws_smithy_types::body::SdkBody;
-use berth_provider::{Access, Admission, Bucket, Budget, CallResult, Host, Quota, Urgency};
+use berth_provider::replies::BodyReader;
+use berth_provider::{Access, Admission, Bucket, Budget, CallResult, Host, Quota, Rank, Urgency};
 use berth_state::{Device, DiskId, MachineId};
 
-use self::cards::Cards;
+use self::hardware::Answer;
+use self::reply_limit::ReplyLimit;
 use crate::error::{Error, Kind};
 use crate::model::age_of;
 
 const DESCRIBE: Quota = Quota { access: Access::Read, capacity: 100, refill_per_second: 20.0 };
 const MUTATE: Quota = Quota { access: Access::Write, capacity: 50, refill_per_second: 5.0 };
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_REPLY_BYTES: usize = 64 << 20;
 
 pub(crate) struct Api {
     client: Client,
+    /// The same, for replies that may be as large as a page.
+    lister: Client,
     // EC2 has one bucket for each action.
     describe_instances: Bucket,
     describe_volumes: Bucket,
-    describe_other: Bucket,
+    describe_types: Bucket,
+    describe_status: Bucket,
+    dry_runs: Bucket,
     attach: Bucket,
     pub detach: Bucket,
     zones: Mutex<HashMap<MachineId, String>>,
-    cards: Mutex<HashMap<InstanceType, Arc<tokio::sync::Mutex<Cards>>>>,
+    hardware: Mutex<HashMap<InstanceType, Arc<tokio::sync::Mutex<Answer>>>>,
 }
 
 impl Api {
@@ -49,21 +52,24 @@ impl Api {
             .operation_timeout(CALL_TIMEOUT);
         let mut config = aws_sdk_ec2::config::Builder::from(config)
             .retry_config(RetryConfig::disabled())
-            .timeout_config(timeouts.build())
-            .interceptor(ReplyLimit);
+            .timeout_config(timeouts.build());
         if let Some(url) = endpoint_url {
             config = config.endpoint_url(url);
         }
-        let budget = Budget::new(host);
+        let (budget, bodies) = (Budget::new(host), BodyReader::default());
+        let client = |limit| Client::from_conf(config.clone().interceptor(limit).build());
         Self {
-            client: Client::from_conf(config.build()),
-            describe_instances: budget.bucket(DESCRIBE),
-            describe_volumes: budget.bucket(DESCRIBE),
-            describe_other: budget.bucket(DESCRIBE),
-            attach: budget.bucket(MUTATE),
-            detach: budget.bucket(MUTATE),
+            client: client(ReplyLimit::of_one_resource(&bodies)),
+            lister: client(ReplyLimit::of_a_page(&bodies)),
+            describe_instances: budget.separate_bucket(DESCRIBE),
+            describe_volumes: budget.separate_bucket(DESCRIBE),
+            describe_types: budget.separate_bucket(DESCRIBE),
+            describe_status: budget.separate_bucket(DESCRIBE),
+            dry_runs: budget.separate_bucket(DESCRIBE),
+            attach: budget.separate_bucket(MUTATE),
+            detach: budget.separate_bucket(MUTATE),
             zones: Mutex::default(),
-            cards: Mutex::default(),
+            hardware: Mutex::default(),
         }
     }
 
@@ -74,12 +80,14 @@ impl Api {
         disk: &DiskId,
         device: &Device,
         card: Option<i32>,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<Duration, Error> {
         let request =
             self.client.attach_volume().instance_id(machine.as_str()).volume_id(disk.as_str());
         let request = request.device(device.as_str()).set_ebs_card_index(card);
-        let reply = call("AttachVolume", self.attach.admit(urgency).await?, request.send()).await?;
+        self.attach.reserve_ranked(rank).await?;
+        let reply =
+            call("AttachVolume", self.attach.admit_reserved().await?, request.send()).await?;
         Ok(age_of(reply.attach_time))
     }
 
@@ -102,7 +110,7 @@ impl Api {
 
     /// EC2 answers a permitted dry run with an error of its own.
     pub(crate) async fn dry_run(&self, machine: &MachineId, disk: &DiskId) -> Result<(), Error> {
-        let admit = || self.describe_other.admit(Urgency::Shared);
+        let admit = || self.dry_runs.admit(Urgency::Shared);
         let attach =
             self.client.attach_volume().instance_id(machine.as_str()).volume_id(disk.as_str());
         let detach =
@@ -126,9 +134,12 @@ impl Api {
         urgency: Urgency,
     ) -> Result<bool, Error> {
         let request = self.client.describe_volume_status().volume_ids(disk.as_str());
-        let reply =
-            call("DescribeVolumeStatus", self.describe_other.admit(urgency).await?, request.send())
-                .await?;
+        let reply = call(
+            "DescribeVolumeStatus",
+            self.describe_status.admit(urgency).await?,
+            request.send(),
+        )
+        .await?;
         let mut details = reply
             .volume_statuses()
             .iter()
@@ -160,23 +171,28 @@ where
     result
 }
 
-#[derive(Debug)]
-struct ReplyLimit;
+#[cfg(test)]
+mod tests {
+    use aws_config::BehaviorVersion;
+    use berth_contract::TestHost;
+    use tokio::time::Instant;
 
-impl Intercept for ReplyLimit {
-    fn name(&self) -> &'static str {
-        "ReplyLimit"
-    }
+    use super::*;
 
-    fn modify_before_deserialization(
-        &self,
-        context: &mut BeforeDeserializationInterceptorContextMut<'_>,
-        _: &RuntimeComponents,
-        _: &mut ConfigBag,
-    ) -> Result<(), BoxError> {
-        let body = context.response_mut().take_body();
-        *context.response_mut().body_mut() =
-            SdkBody::from_body_1_x(http_body_util::Limited::new(body, MAX_REPLY_BYTES));
-        Ok(())
+    /// No request is sent.
+    #[tokio::test(start_paused = true)]
+    async fn a_throttled_action_pauses_no_other() {
+        let config = SdkConfig::builder().behavior_version(BehaviorVersion::latest()).build();
+        let api = Api::new(&config, Some("http://127.0.0.1:1"), TestHost::new());
+        let admission = api.attach.admit(Urgency::Shared).await.unwrap();
+        admission.finish("AttachVolume", CallResult::Throttled { retry_after: None });
+
+        let throttled = Instant::now();
+        for bucket in [&api.detach, &api.describe_instances, &api.describe_volumes] {
+            bucket.admit(Urgency::Shared).await.unwrap();
+        }
+        assert_eq!(throttled.elapsed(), Duration::ZERO);
+        api.attach.admit(Urgency::Shared).await.unwrap();
+        assert!(throttled.elapsed() > Duration::ZERO);
     }
 }

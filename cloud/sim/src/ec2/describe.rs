@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     error::{Error, Resource, Result},
-    model::{Attachment, Instance, InstanceStatus, Volume},
+    model::{Attachment, Instance, InstanceStatus, Visibility, Volume},
     region::Region,
     request::Query,
 };
@@ -46,6 +46,8 @@ trait View {
 
     fn id(&self) -> &str;
 
+    fn visibility(&self) -> Visibility;
+
     /// The values that one of [`FILTERS`](Self::FILTERS) is compared with.
     fn values(&self, filter: &str) -> Vec<&str>;
 }
@@ -61,6 +63,10 @@ impl View for InstanceView<'_> {
 
     fn id(&self) -> &str {
         self.instance.id()
+    }
+
+    fn visibility(&self) -> Visibility {
+        self.instance.visibility
     }
 
     fn values(&self, filter: &str) -> Vec<&str> {
@@ -87,6 +93,10 @@ impl View for VolumeView<'_> {
 
     fn id(&self) -> &str {
         self.id
+    }
+
+    fn visibility(&self) -> Visibility {
+        self.volume.visibility
     }
 
     fn values(&self, filter: &str) -> Vec<&str> {
@@ -142,7 +152,11 @@ impl Region {
         self.page(&self.volumes, named, query, MAX_VOLUMES, |id, volume| VolumeView {
             id,
             volume,
-            attachments: self.attachments(id, then),
+            attachments: if volume.hides_attachments {
+                Vec::new()
+            } else {
+                self.attachments(id, then)
+            },
         })
     }
 
@@ -175,7 +189,7 @@ impl Region {
         };
         let mut matching = candidates
             .map(|(id, resource)| view(id, resource))
-            .filter(|view| passes_filters(view, query));
+            .filter(|view| is_listed(view, query) && passes_filters(view, query));
 
         let asked = query.max_results.map(|asked| asked.min(largest_page));
         let short = self.page_size.filter(|_| query.ids.is_empty());
@@ -205,6 +219,14 @@ fn check<R, V: View>(all: &BTreeMap<String, R>, query: &Query) -> Result<()> {
         return Err(V::RESOURCE.not_found(&unknown));
     }
     Ok(())
+}
+
+fn is_listed(view: &impl View, query: &Query) -> bool {
+    match view.visibility() {
+        Visibility::Listed => true,
+        Visibility::Managed => query.includes_managed,
+        Visibility::Unlisted => false,
+    }
 }
 
 fn passes_filters(view: &impl View, query: &Query) -> bool {

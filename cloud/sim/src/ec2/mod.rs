@@ -16,10 +16,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::model::InstanceState;
+pub use self::model::{InstanceState, Visibility};
 use self::{
     api::{Service, disk},
-    model::{Instance, Phase, Volume, data_devices, same_device},
+    model::{Instance, Phase, Volume, data_devices},
     region::{Region, root_volume_id},
     request::Attach,
 };
@@ -97,6 +97,34 @@ impl Ec2 {
 
     pub fn allow_kms(&self, disk: &Disk) {
         self.edit_volume(disk, |volume| volume.kms_denied = false);
+    }
+
+    pub fn set_kms_key(&self, disk: &Disk, arn: &str) {
+        self.edit_volume(disk, |volume| volume.kms_key = Some(arn.to_owned()));
+    }
+
+    /// Refuses attaches at once, as EC2 does to a caller without `kms:CreateGrant` on the key.
+    pub fn set_grant_denied(&self, disk: &Disk, denied: bool) {
+        self.edit_volume(disk, |volume| volume.lacks_grant = denied);
+    }
+
+    pub fn set_machine_visibility(&self, machine: &Machine, visibility: Visibility) {
+        self.edit_instance(machine, |instance| instance.visibility = visibility);
+    }
+
+    pub fn set_disk_visibility(&self, disk: &Disk, visibility: Visibility) {
+        self.edit_volume(disk, |volume| volume.visibility = visibility);
+    }
+
+    /// Leaves the volume's attachments out of DescribeVolumes, as reads that lag by minutes do.
+    pub fn set_attachments_hidden(&self, disk: &Disk, hidden: bool) {
+        self.edit_volume(disk, |volume| volume.hides_attachments = hidden);
+    }
+
+    /// Gives the machine a Nitro type, on which `sdf` and `xvdf` are two devices. On every other
+    /// type they are one, and no hypervisor is reported.
+    pub fn set_nitro(&self, machine: &Machine) {
+        self.edit_instance(machine, |instance| instance.is_nitro = true);
     }
 
     /// Gives the machine an instance type with this many EBS cards.
@@ -252,7 +280,7 @@ impl Cloud for Ec2 {
         let region = self.region();
         let instance = region.instances.get(&machine.node_id)?;
         (instance.status.attachments.iter())
-            .find(|held| held.guest_sees_it() && same_device(&held.device, device))
+            .find(|held| held.guest_sees_it() && instance.is_same_device(&held.device, device))
             .map(|held| disk(&held.volume))
     }
 

@@ -9,6 +9,7 @@ use crate::{Machine, Power};
 
 pub(super) const ROOT_DEVICE: &str = "/dev/xvda";
 const ONE_CARD_TYPE: &str = "m7i.large";
+pub(super) const LARGEST_TYPE: &str = "c7i.48xlarge";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InstanceState {
@@ -85,11 +86,25 @@ impl From<Power> for InstanceState {
     }
 }
 
+/// Which listings show an instance or a volume. Attaches and detaches reach it all the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Visibility {
+    #[default]
+    Listed,
+    /// Only those with `IncludeManagedResources`, as where an account hides what AWS manages.
+    Managed,
+    Unlisted,
+}
+
 pub(super) struct Instance {
     pub(super) machine: Machine,
     pub(super) zone: String,
     pub(super) slots: usize,
     pub(super) cards: u32,
+    /// Whether it is of [`LARGEST_TYPE`], the only one that is simulated as Nitro.
+    pub(super) is_nitro: bool,
+    pub(super) visibility: Visibility,
     /// Names on which an attach never completes.
     pub(super) hung: BTreeSet<String>,
     /// Names that are in use, though no read shows it.
@@ -104,12 +119,18 @@ impl Instance {
 
     pub(super) fn uses_device(&self, device: &str) -> bool {
         let attached = self.status.attachments.iter().map(|held| &held.device);
-        attached.chain(&self.hidden).any(|used| same_device(used, device))
+        attached.chain(&self.hidden).any(|used| self.is_same_device(used, device))
+    }
+
+    pub(super) fn is_same_device(&self, one: &str, other: &str) -> bool {
+        let is_sd = |name: &str| name.trim_start_matches("/dev/").starts_with("sd");
+        same_device(one, other) && (!self.is_nitro || is_sd(one) == is_sd(other))
     }
 
     /// Clients cache the number of cards by type, so each number has a type of its own.
     pub(super) fn type_name(&self) -> String {
         match self.cards {
+            _ if self.is_nitro => LARGEST_TYPE.to_owned(),
             1 => ONE_CARD_TYPE.to_owned(),
             cards => format!("r8gb.{}xlarge", u64::from(cards) * 24),
         }
@@ -118,7 +139,7 @@ impl Instance {
 
 /// The inverse of [`Instance::type_name`].
 pub(super) fn cards_of_type(name: &str) -> Option<u64> {
-    if name == ONE_CARD_TYPE {
+    if name == ONE_CARD_TYPE || name == LARGEST_TYPE {
         return Some(1);
     }
     let size = name.strip_prefix("r8gb.")?.strip_suffix("xlarge")?;
@@ -195,6 +216,11 @@ pub(super) struct Volume {
     pub(super) initializing: bool,
     pub(super) busy: bool,
     pub(super) kms_denied: bool,
+    pub(super) kms_key: Option<String>,
+    pub(super) lacks_grant: bool,
+    pub(super) visibility: Visibility,
+    /// `DescribeVolumes` shows none of its attachments.
+    pub(super) hides_attachments: bool,
     /// The instances that hold it, or did so recently enough for an old read to say so.
     pub(super) seen_on: BTreeSet<String>,
 }

@@ -46,6 +46,11 @@ impl Region {
             let message = format!("{id} is not 'available'.");
             return Err(Error::client("IncorrectState", message));
         }
+        if volume.lacks_grant {
+            let message =
+                format!("Volume {id} cannot be attached: its KMS key cannot be accessed.");
+            return Err(Error::client("CustomerKeyHasBeenRevoked", message));
+        }
         let holders = self.attachments(id, None).len();
         if instance.status.attachment(id).is_some() || (holders > 0 && !volume.multi_attach) {
             let message = format!("{id} is already attached to an instance");

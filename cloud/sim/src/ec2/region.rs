@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use super::{
     error::{Resource, Result},
     model::{
-        Attachment, Instance, InstanceState, InstanceStatus, Phase, ROOT_DEVICE, Volume,
-        same_device,
+        Attachment, Instance, InstanceState, InstanceStatus, Phase, ROOT_DEVICE, Visibility,
+        Volume, same_device,
     },
     timeline::Timeline,
 };
@@ -70,6 +70,8 @@ impl Region {
             zone: zone.to_owned(),
             slots,
             cards: 1,
+            is_nitro: false,
+            visibility: Visibility::Listed,
             hung: BTreeSet::new(),
             hidden: BTreeSet::new(),
             status: Timeline::new(InstanceStatus {

@@ -39,6 +39,7 @@ pub(super) struct Query {
     pub(super) filters: Vec<Filter>,
     pub(super) max_results: Option<usize>,
     pub(super) token: Option<String>,
+    pub(super) includes_managed: bool,
 }
 
 pub(super) struct Filter {
@@ -131,6 +132,7 @@ impl Form {
             filters: self.filters(),
             max_results: self.number("MaxResults")?,
             token: self.optional("NextToken"),
+            includes_managed: self.flag("IncludeManagedResources"),
         };
         query.ids.iter().try_for_each(|id| resource.check_id(id))?;
         if query.max_results.is_some() && !query.ids.is_empty() {

@@ -8,7 +8,7 @@ use axum::{
 use super::{
     describe::{InstanceView, Page, VolumeView},
     error::Error,
-    model::{Attachment, Phase, ROOT_DEVICE},
+    model::{Attachment, LARGEST_TYPE, Phase, ROOT_DEVICE},
 };
 use crate::Power;
 
@@ -164,6 +164,8 @@ pub(super) fn volumes(page: Page<VolumeView<'_>>) -> Xml {
             .text("availabilityZone", &view.volume.zone)
             .text("status", view.state())
             .text("multiAttachEnabled", shared)
+            .text("encrypted", view.volume.kms_key.is_some())
+            .optional("kmsKeyId", view.volume.kms_key.as_ref())
             .set("attachmentSet", view.attachments, write_attachment);
     })
 }
@@ -190,6 +192,7 @@ pub(super) fn volume_statuses(page: Page<VolumeView<'_>>) -> Xml {
 pub(super) fn instance_types(types: Vec<(String, u64)>) -> Xml {
     let mut xml = Xml::default();
     xml.set("instanceTypeSet", types, |xml, (name, cards)| {
+        xml.optional("hypervisor", (name == LARGEST_TYPE).then_some("nitro"));
         xml.text("instanceType", name).element("ebsInfo", |xml| {
             xml.text("maximumEbsCards", cards);
         });
