@@ -246,3 +246,22 @@ async fn check_and_verify_pass_and_check_names_a_missing_permission() {
     let secrets = [&file["client_secret"], &file["refresh_token"], &json!(gce.issue_token())];
     assert!(secrets.iter().all(|secret| !berth.log().contains(secret.as_str().unwrap())));
 }
+
+#[tokio::test]
+async fn a_handle_with_the_projects_number_is_attached_verified_and_moved() {
+    let (gce, scene) = start().await;
+    let (berth, disk) = (scene.berth(&[]).await, gce.add_disk());
+    let (from, to) = (scene.node("n1").await, scene.node("n2").await);
+    let handle = disk.handle.replace(Gce::PROJECT, Gce::PROJECT_NUMBER);
+    let pv = json!({"spec": {"csi": {"driver": gce.driver(), "volumeHandle": handle}}});
+    let volume = scene.volume_from("data", disk, &handle, pv).await;
+
+    scene.run_pod("db", &from, &volume).await;
+    berth.verifies(2).await;
+    scene.move_pod("db", &to, &volume).await;
+
+    scene.mounted(&to, &volume).await;
+    scene.released(&from, &volume).await;
+    assert_eq!(berth.metric("berth_disagreements_total", "").await, 0.0);
+    assert_eq!(scene.mutations().len(), 3);
+}

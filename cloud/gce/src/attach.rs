@@ -1,15 +1,20 @@
 //! Attaching one disk.
 
-use berth_provider::Urgency;
+use berth_provider::Rank;
 use berth_state::{Attach, Batch, Failure, Outcome};
 use futures::future::try_join;
 
 use crate::api::{Api, Change, Error, Kind};
 use crate::id::{DiskPath, Handle, InstancePath};
-use crate::model::{Instance, Mode};
-use crate::namesakes;
+use crate::model::{Disk, Instance, Mode};
+use crate::{cleanup_label, namesakes, project_number};
 
-pub(crate) async fn attach(api: &Api, batch: &Batch, work: &Attach) -> Result<Outcome, Error> {
+pub(crate) async fn attach(
+    api: &Api,
+    batch: &Batch,
+    work: &Attach,
+    rank: Rank,
+) -> Result<Outcome, Error> {
     let attaching = Attaching {
         api,
         batch,
@@ -17,7 +22,7 @@ pub(crate) async fn attach(api: &Api, batch: &Batch, work: &Attach) -> Result<Ou
         path: InstancePath::parse(batch.machine.as_str())?,
         disk: DiskPath::parse(work.disk.as_str())?,
         mode: if work.read_only { Mode::ReadOnly } else { Mode::ReadWrite },
-        urgency: Urgency::Pod(batch.priority),
+        rank,
     };
     attaching.run().await
 }
@@ -29,7 +34,7 @@ struct Attaching<'a> {
     path: InstancePath,
     disk: DiskPath,
     mode: Mode,
-    urgency: Urgency,
+    rank: Rank,
 }
 
 enum Finding {
@@ -42,10 +47,16 @@ enum Finding {
 
 impl Attaching<'_> {
     async fn run(&self) -> Result<Outcome, Error> {
-        let Self { api, path, disk, mode, urgency, .. } = self;
-        let turn = api.turn(path, disk, *urgency).await?;
-        if Handle::parse(self.work.named_disk.as_str())?.leaves_zone_open() {
-            namesakes::rule_out(api, disk, *urgency).await?;
+        let Self { api, path, disk, mode, rank, .. } = self;
+        let turn = api.turn(path, disk, *rank).await?;
+        let handle = Handle::parse(self.work.named_disk.as_str())?;
+        if let Some(by_number) = handle.by_project_number(disk)
+            && let Some(outcome) = project_number::mismatch(api, &by_number, disk, *rank).await?
+        {
+            return Ok(outcome);
+        }
+        if handle.leaves_zone_open() {
+            namesakes::rule_out(api, disk, *rank).await?;
         }
         let force = match self.look(self.work.shared).await? {
             Finding::Decided(outcome) => return Ok(outcome),
@@ -68,9 +79,28 @@ impl Attaching<'_> {
     }
 
     async fn look(&self, may_share: bool) -> Result<Finding, Error> {
-        let Self { api, path, disk, urgency, .. } = self;
-        let (instance, found) =
-            try_join(api.instance(path, *urgency), api.disk(disk, *urgency)).await?;
+        let Self { api, path, disk, rank, .. } = self;
+        let read = || try_join(api.instance(path, *rank), api.disk(disk, *rank));
+        let (instance, found) = read().await?;
+        let finding = self.judge(instance, found.as_ref(), may_share)?;
+        let will_be_used =
+            matches!(finding, Finding::Attachable { .. } | Finding::Decided(Outcome::Attached(_)));
+        let Some(labelled) = found.filter(|it| will_be_used && cleanup_label::is_on(it)) else {
+            return Ok(finding);
+        };
+        cleanup_label::replace(api, disk, &labelled, *rank).await?;
+        // That took time, in which the holders may have changed.
+        let (instance, found) = read().await?;
+        self.judge(instance, found.as_ref(), may_share)
+    }
+
+    fn judge(
+        &self,
+        instance: Option<Instance>,
+        found: Option<&Disk>,
+        may_share: bool,
+    ) -> Result<Finding, Error> {
+        let Self { path, disk, .. } = self;
         let Some(instance) = instance else { return Ok(Finding::Decided(Outcome::MachineGone)) };
         if let Some(entry) = instance.data_disk(disk)? {
             return Ok(Finding::Decided(if entry.mode == self.mode {

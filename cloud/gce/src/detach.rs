@@ -1,19 +1,23 @@
 //! Detaching one disk. Compute Engine has no forced detach.
 
-use berth_provider::Urgency;
+use berth_provider::Rank;
 use berth_state::{Batch, Detach, Failure, Outcome, Power};
 
 use crate::api::{Api, Change, Error, Kind};
 use crate::id::{DiskPath, InstancePath};
 
-pub(crate) async fn detach(api: &Api, batch: &Batch, work: &Detach) -> Result<Outcome, Error> {
+pub(crate) async fn detach(
+    api: &Api,
+    batch: &Batch,
+    work: &Detach,
+    rank: Rank,
+) -> Result<Outcome, Error> {
     let path = InstancePath::parse(batch.machine.as_str())?;
     let disk = DiskPath::parse(work.disk.as_str())?;
-    let urgency = Urgency::Pod(batch.priority);
 
-    let turn = api.turn(&path, &disk, urgency).await?;
-    let Some(instance) = api.instance(&path, urgency).await? else {
-        return without_instance(api, &path, &disk, urgency).await;
+    let turn = api.turn(&path, &disk, rank).await?;
+    let Some(instance) = api.instance(&path, rank).await? else {
+        return without_instance(api, &path, &disk, rank).await;
     };
     // The request names only a device, so the source must have been seen at that device.
     let Some(entry) = instance.data_disk(&disk)? else { return Ok(Outcome::Detached) };
@@ -23,8 +27,8 @@ pub(crate) async fn detach(api: &Api, batch: &Batch, work: &Detach) -> Result<Ou
     match turn.change(Change::Detach(entry.device_name.clone())).await {
         Ok(()) => Ok(Outcome::Detached),
         Err(error) if matches!(error.kind, Kind::NotAttached | Kind::NotFound) => {
-            match api.instance(&path, urgency).await? {
-                None => without_instance(api, &path, &disk, urgency).await,
+            match api.instance(&path, rank).await? {
+                None => without_instance(api, &path, &disk, rank).await,
                 Some(instance) if instance.data_disk(&disk)?.is_none() => Ok(Outcome::Detached),
                 Some(_) => Err(error),
             }
@@ -38,9 +42,9 @@ async fn without_instance(
     api: &Api,
     path: &InstancePath,
     disk: &DiskPath,
-    urgency: Urgency,
+    rank: Rank,
 ) -> Result<Outcome, Error> {
-    Ok(match api.disk(disk, urgency).await? {
+    Ok(match api.disk(disk, rank).await? {
         None => Outcome::MachineGone,
         Some(disk) if disk.holders().contains(&path.id()) => Outcome::Refused(Failure::new(
             "the instance is not found, but the disk still names it as a user",

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_state::{
     Attributes, Batching, Device, Dialect, DiskId, DriverName, MachineId, NodeId, Pacing,
-    ProviderId, Unserved, VolumeHandle,
+    ProviderId, Unserved, VolumeAccess, VolumeHandle,
 };
 
 use crate::id::{Handle, InstancePath, Project};
@@ -46,6 +46,16 @@ impl Dialect for GceDialect {
 
     fn account<'a>(&self, machine: &'a MachineId) -> &'a str {
         machine.as_str().split('/').nth(1).unwrap_or_default()
+    }
+
+    /// The node plugin mounts a file system read-only if it is told ReadOnlyMany, and kubelet
+    /// tells it only the first mode.
+    fn shares(&self, access: VolumeAccess) -> bool {
+        if access.read_write_many {
+            access.block
+        } else {
+            access.read_only_many && !access.read_write_once
+        }
     }
 
     fn device_key(&self) -> Option<&'static str> {

@@ -11,22 +11,24 @@
 mod api;
 mod attach;
 mod auth;
+mod cleanup_label;
 mod detach;
 mod dialect;
 mod id;
 mod model;
 mod namesakes;
+mod project_number;
 mod provider;
 mod read;
 
 use std::sync::Arc;
 
 use berth_provider::http::{Endpoint, Http};
-use berth_provider::{Environment, Host, Provider, SetupError};
+use berth_provider::{Backlogs, Environment, Host, Provider, SetupError};
 
 pub use id::Project;
 
-const PUBLIC_ENDPOINT: &str = "https://compute.googleapis.com";
+const PUBLIC_DOMAIN: &str = "googleapis.com";
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Google Compute Engine")]
@@ -36,7 +38,8 @@ pub struct Args {
     #[arg(long, value_name = "ID")]
     pub gce_project: Option<Project>,
 
-    /// Where the Compute Engine API is [default: https://compute.googleapis.com]
+    /// Where the Compute Engine API is [default: https://compute.googleapis.com, or that of the
+    /// credentials' universe domain]
     #[arg(long, value_name = "URL")]
     pub gce_endpoint: Option<String>,
 }
@@ -52,14 +55,32 @@ pub fn connect_in(
     args: &Args,
     host: Arc<dyn Host>,
 ) -> Result<Arc<dyn Provider>, SetupError> {
-    let endpoint = endpoint(args.gce_endpoint.as_deref().unwrap_or(PUBLIC_ENDPOINT))?;
     let source = auth::Source::find(environment);
+    let endpoint = match &args.gce_endpoint {
+        Some(text) => endpoint(text)?,
+        None => usual_endpoint(environment, &source)?,
+    };
     tracing::info!(%endpoint, credentials = %source, "using Compute Engine");
     // First: this reports an unusable trust store, over which Google's library would panic.
     let http = Http::new(endpoint)?;
     let api = api::Api::new(http, auth::Tokens::new(source)?, host);
     let dialect = dialect::GceDialect { project: args.gce_project.clone() };
-    Ok(Arc::new(provider::Gce { api, dialect: Arc::new(dialect) }))
+    Ok(Arc::new(provider::Gce { api, dialect: Arc::new(dialect), backlogs: Backlogs::default() }))
+}
+
+/// A sovereign cloud has a domain of its own, and its tokens must not go to the public one.
+fn usual_endpoint(
+    environment: &Environment,
+    source: &auth::Source,
+) -> Result<Endpoint, SetupError> {
+    let domain =
+        source.universe_domain().or_else(|| environment.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN"));
+    let host = format!("compute.{}", domain.as_deref().unwrap_or(PUBLIC_DOMAIN));
+    Endpoint::parse(&format!("https://{host}")).map_err(|_| {
+        SetupError(
+            "the universe domain is not a domain name; correct it, or set --gce-endpoint".into(),
+        )
+    })
 }
 
 /// Google's own tools spell an endpoint with the API's path.
@@ -77,6 +98,23 @@ fn seeded() -> proptest::test_runner::Config {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// No request is sent.
+    #[test]
+    fn the_usual_endpoint_is_in_the_credentials_universe() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let usual = |json: &str, variable: &str| {
+            std::fs::write(&file, json).unwrap();
+            let environment = [("GOOGLE_CLOUD_UNIVERSE_DOMAIN", variable)].into_iter().collect();
+            let endpoint = usual_endpoint(&environment, &auth::Source::File(file.path().into()));
+            endpoint.map(|endpoint| endpoint.to_string()).map_err(|error| error.0)
+        };
+        assert_eq!(usual("{}", "").unwrap(), "https://compute.googleapis.com");
+        assert_eq!(usual("{}", "b.invalid").unwrap(), "https://compute.b.invalid");
+        let own = r#"{"universe_domain": "a.invalid"}"#;
+        assert_eq!(usual(own, "b.invalid").unwrap(), "https://compute.a.invalid");
+        assert!(usual("{}", "a@b.invalid/c").unwrap_err().contains("universe domain"));
+    }
 
     #[test]
     fn an_endpoint_may_name_the_api_but_must_be_safe_for_a_token() {

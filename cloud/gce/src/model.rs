@@ -1,9 +1,15 @@
 //! The few fields that Berth reads of an instance and of a disk.
 
+use std::collections::BTreeMap;
+
+use berth_provider::replies::AtMost;
 use berth_state::{Device, Failure, MachineId, Power, Slot};
 use serde::Deserialize;
 
 use crate::id::{DiskPath, InstancePath};
+
+/// Twice what any machine type takes.
+const MAX_DISKS: usize = 256;
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Instance {
@@ -11,7 +17,7 @@ pub(crate) struct Instance {
     #[serde(default)]
     status: String,
     #[serde(default)]
-    disks: Vec<AttachedDisk>,
+    disks: AtMost<AttachedDisk, MAX_DISKS>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -51,12 +57,12 @@ impl Instance {
             let disk = entry.disk().filter(|_| !entry.boot)?.id();
             Some(Slot { disk, device: entry.device_name.clone(), settled: true })
         };
-        self.disks.iter().filter_map(slot).collect()
+        self.disks.entries.iter().filter_map(slot).collect()
     }
 
     /// By source, since disks of two projects can have one name. A boot disk is an error.
     pub(crate) fn data_disk(&self, disk: &DiskPath) -> Result<Option<&AttachedDisk>, Failure> {
-        match self.disks.iter().find(|entry| entry.disk().as_ref() == Some(disk)) {
+        match self.disks.entries.iter().find(|entry| entry.disk().as_ref() == Some(disk)) {
             Some(entry) if entry.boot => Err(Failure::new(format!(
                 "{disk} is the instance's boot disk, which Berth never touches"
             ))),
@@ -65,7 +71,7 @@ impl Instance {
     }
 
     pub(crate) fn at(&self, device: &Device) -> Option<&AttachedDisk> {
-        self.disks.iter().find(|entry| entry.device_name == *device)
+        self.disks.entries.iter().find(|entry| entry.device_name == *device)
     }
 }
 
@@ -76,16 +82,23 @@ impl AttachedDisk {
 }
 
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Disk {
     /// Required, so that a reply about something else does not read as a free disk.
     #[serde(rename = "name")]
     _name: String,
     #[serde(default)]
     users: Vec<String>,
+    pub(crate) id: Option<String>,
+    #[serde(default)]
+    pub(crate) labels: BTreeMap<String, String>,
+    /// A change of the labels is refused unless they are still those that had this.
+    #[serde(default)]
+    pub(crate) label_fingerprint: String,
 }
 
 impl Disk {
-    pub(crate) const FIELDS: &str = "name,users";
+    pub(crate) const FIELDS: &str = "name,users,id,labels,labelFingerprint";
 
     /// A user that does not parse is a holder all the same.
     pub(crate) fn holders(&self) -> Vec<MachineId> {

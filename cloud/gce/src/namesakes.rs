@@ -1,6 +1,6 @@
 //! A handle that names no zone means a disk only while no other zone has one of that name.
 
-use berth_provider::Urgency;
+use berth_provider::Rank;
 use berth_state::Failure;
 use futures::future::join_all;
 
@@ -8,7 +8,7 @@ use crate::api::{Api, Error};
 use crate::id::DiskPath;
 
 /// Rule 6: a zone that cannot be read may hold the volume's data, so that is an error too.
-pub(crate) async fn rule_out(api: &Api, disk: &DiskPath, urgency: Urgency) -> Result<(), Error> {
+pub(crate) async fn rule_out(api: &Api, disk: &DiskPath, rank: Rank) -> Result<(), Error> {
     let in_doubt = |error: Error| Error {
         failure: Failure::new(format!(
             "the volume handle names no zone, and a disk of the same name in another cannot be \
@@ -17,11 +17,11 @@ pub(crate) async fn rule_out(api: &Api, disk: &DiskPath, urgency: Urgency) -> Re
         )),
         ..error
     };
-    let zones = api.zones_around(&disk.scope, urgency).await.map_err(in_doubt)?;
+    let zones = api.zones_around(&disk.scope, rank).await.map_err(in_doubt)?;
     let others = zones.into_iter().filter(|zone| *zone != disk.scope);
     let others: Vec<_> = others.map(|zone| disk.namesake_in(zone)).collect();
     // In order, so that two attempts that fail alike say the same.
-    let readings = join_all(others.iter().map(|other| api.disk(other, urgency))).await;
+    let readings = join_all(others.iter().map(|other| api.disk(other, rank))).await;
     for (other, reading) in others.iter().zip(readings) {
         if reading.map_err(in_doubt)?.is_some() {
             return Err(Failure::new(format!(

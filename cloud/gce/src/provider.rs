@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use berth_provider::{Provider, Report, Urgency};
+use berth_provider::{Backlogs, ExplainedReport, Provider, Report, Urgency};
 use berth_state::{Batch, Dialect, DiskId, Location, MachineId, Outcome, Power, Reading, Slot};
 use futures::future::{join, join_all};
 
@@ -11,11 +11,12 @@ use crate::api::Api;
 use crate::attach::attach;
 use crate::detach::detach;
 use crate::dialect::GceDialect;
-use crate::read;
+use crate::{cleanup_label, read};
 
 pub(crate) struct Gce {
     pub(crate) api: Api,
     pub(crate) dialect: Arc<GceDialect>,
+    pub(crate) backlogs: Backlogs,
 }
 
 #[async_trait]
@@ -25,11 +26,23 @@ impl Provider for Gce {
     }
 
     async fn apply(&self, batch: &Batch, report: Report<'_>) {
+        self.apply_explained(batch, &|disk, explained| report(disk, explained.outcome)).await;
+    }
+
+    async fn apply_explained(&self, batch: &Batch, report: ExplainedReport<'_>) {
+        let in_progress = self.backlogs.begin(batch);
+        let (api, rank) = (&self.api, in_progress.rank());
         let attaches = batch.attach.iter().map(|work| async {
-            report(&work.disk, attach(&self.api, batch, work).await.unwrap_or_else(Outcome::from));
+            let attached = attach(api, batch, work, rank).await;
+            report(&work.disk, attached.map_or_else(Into::into, Into::into));
         });
         let detaches = batch.detach.iter().map(|work| async {
-            report(&work.disk, detach(&self.api, batch, work).await.unwrap_or_else(Outcome::from));
+            let outcome = detach(api, batch, work, rank).await.unwrap_or_else(Outcome::from);
+            let is_detached = outcome == Outcome::Detached;
+            report(&work.disk, outcome.into());
+            if is_detached {
+                cleanup_label::replace_after_use(api, &work.disk).await;
+            }
         });
         join(join_all(attaches), join_all(detaches)).await;
     }
@@ -39,7 +52,7 @@ impl Provider for Gce {
         machines: &[MachineId],
         urgency: Urgency,
     ) -> Vec<(MachineId, Reading<Vec<Slot>>)> {
-        read::slots(&self.api, machines, urgency).await
+        read::slots(&self.api, machines, urgency.into()).await
     }
 
     async fn locate(

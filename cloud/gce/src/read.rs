@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use berth_provider::{Urgency, read_in_groups};
+use berth_provider::{Rank, read_in_groups};
 use berth_state::{DiskId, Location, MachineId, Power, Reading, Slot};
 use futures::future::join_all;
 
@@ -17,10 +17,10 @@ const MAX_SINGLE_READS: usize = 2;
 pub(crate) async fn slots(
     api: &Api,
     machines: &[MachineId],
-    urgency: Urgency,
+    rank: Rank,
 ) -> Vec<(MachineId, Reading<Vec<Slot>>)> {
     let read = |_, paths: Vec<InstancePath>| async move {
-        let instances = in_zone(api, &paths, urgency).await;
+        let instances = in_zone(api, &paths, rank).await;
         instances.into_iter().map(|it| it.map(|instance| instance.slots())).collect()
     };
     read_in_groups(machines, InstancePath::parse, |path| path.zone.clone(), read).await
@@ -29,13 +29,11 @@ pub(crate) async fn slots(
 pub(crate) async fn power(api: &Api, machines: &[MachineId]) -> Vec<(MachineId, Reading<Power>)> {
     let read = |_, paths: Vec<InstancePath>| async move {
         let was_listed = paths.len() > MAX_SINGLE_READS;
-        let instances = in_zone(api, &paths, Urgency::Shared).await;
+        let instances = in_zone(api, &paths, Rank::SHARED).await;
         // A missing instance may be fenced, so a listing's silence is not enough.
         let confirmed = paths.iter().zip(instances).map(|(path, instance)| async move {
             match instance {
-                Reading::NotFound if was_listed => {
-                    reading(api.instance(path, Urgency::Shared).await)
-                }
+                Reading::NotFound if was_listed => reading(api.instance(path, Rank::SHARED).await),
                 instance => instance,
             }
         });
@@ -46,12 +44,12 @@ pub(crate) async fn power(api: &Api, machines: &[MachineId]) -> Vec<(MachineId, 
 }
 
 /// One reading for each of `paths`, which share a zone.
-async fn in_zone(api: &Api, paths: &[InstancePath], urgency: Urgency) -> Vec<Reading<Instance>> {
+async fn in_zone(api: &Api, paths: &[InstancePath], rank: Rank) -> Vec<Reading<Instance>> {
     let Some(first) = paths.first().filter(|_| paths.len() > MAX_SINGLE_READS) else {
-        let reads = paths.iter().map(|path| api.instance(path, urgency));
+        let reads = paths.iter().map(|path| api.instance(path, rank));
         return join_all(reads).await.into_iter().map(reading).collect();
     };
-    match api.instances(&first.zone, urgency).await {
+    match api.instances(&first.zone, rank).await {
         Ok(all) => {
             let by_name: HashMap<_, _> = all.iter().map(|it| (it.name.as_str(), it)).collect();
             let find = |path: &InstancePath| by_name.get(path.name.as_str()).copied().cloned();
@@ -86,8 +84,8 @@ struct Sighting {
 impl Sighting {
     async fn take(api: &Api, machine: &MachineId) -> Result<Self, Error> {
         let path = InstancePath::parse(machine.as_str())?;
-        let unfinished = api.unfinished_operations(&path, Urgency::Shared).await?;
-        let instance = api.instance(&path, Urgency::Shared).await?;
+        let unfinished = api.unfinished_operations(&path).await?;
+        let instance = api.instance(&path, Rank::SHARED).await?;
         Ok(Self { path, unfinished, instance })
     }
 
@@ -101,7 +99,7 @@ impl Sighting {
         {
             return Ok(Some(Location::Here(entry.device_name.clone())));
         }
-        let holders = api.disk(&disk, Urgency::Shared).await?.map(|disk| disk.holders());
+        let holders = api.disk(&disk, Rank::SHARED).await?.map(|disk| disk.holders());
         let is_disputed = |holders: &[MachineId]| holders.contains(&self.path.id());
         Ok(holders
             .map(|it| if is_disputed(&it) { Location::Changing } else { Location::Elsewhere(it) }))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_provider::Urgency;
+use berth_provider::Rank;
 use berth_state::Device;
 use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Method, RequestBuilder};
@@ -28,7 +28,7 @@ pub(crate) struct Turn<'a> {
     region: Arc<Region>,
     instance: &'a InstancePath,
     disk: &'a DiskPath,
-    urgency: Urgency,
+    rank: Rank,
 }
 
 impl Api {
@@ -37,18 +37,18 @@ impl Api {
         &'a self,
         instance: &'a InstancePath,
         disk: &'a DiskPath,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<Turn<'a>, Error> {
         let region = self.regions.get(&instance.zone.quota_key())?;
-        region.writes.reserve(urgency).await?;
+        region.writes.reserve_ranked(rank).await?;
         // Rule 5: a forgotten detach would run after this attach, or the other way round.
         let since = Instant::now();
-        for earlier in self.unfinished_operations(instance, urgency).await? {
+        for earlier in self.unfinished_operations(instance).await? {
             if earlier.may_concern(disk) {
-                self.follow(&instance.zone, earlier, since, urgency).await?;
+                self.follow(&instance.zone, earlier, since, rank).await?;
             }
         }
-        Ok(Turn { api: self, region, instance, disk, urgency })
+        Ok(Turn { api: self, region, instance, disk, rank })
     }
 }
 
@@ -59,7 +59,7 @@ impl Turn<'_> {
         let request =
             request.query(&[("requestId", request_id::new(&self.disk.device()).to_string())]);
         let accepted = self.api.send(call, &self.region.writes, request).await?;
-        let ended = self.api.follow(&self.instance.zone, accepted, Instant::now(), self.urgency);
+        let ended = self.api.follow(&self.instance.zone, accepted, Instant::now(), self.rank);
         ended.await?.result(call)?;
         let expected = matches!(change, Change::Attach { .. }).then(|| self.disk.device());
         self.confirm(expected).await
@@ -93,7 +93,7 @@ impl Turn<'_> {
             if attempt > 0 {
                 sleep(BETWEEN_CONFIRMING_READS).await;
             }
-            match self.api.instance(self.instance, self.urgency).await {
+            match self.api.instance(self.instance, self.rank).await {
                 Ok(instance) => {
                     let entry = instance.as_ref().map(|it| it.data_disk(self.disk)).transpose()?;
                     if entry.flatten().map(|entry| &entry.device_name) == expected.as_ref() {

@@ -4,9 +4,12 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use berth_provider::http::{HttpError, Reply};
+use berth_provider::replies::AtMost;
 use berth_provider::{Denied, TooManyPages, steady};
-use berth_state::{Failure, Outcome, Unserved};
+use berth_state::{ExplainedOutcome, Failure, Outcome, Unserved};
 use serde::Deserialize;
+
+const MAX_CAUSES: usize = 100;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Error {
@@ -31,14 +34,14 @@ pub(crate) enum Kind {
 }
 
 /// The `error` of a refused request, or of a failed operation.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Problem {
     message: String,
-    errors: Vec<Cause>,
+    errors: AtMost<Cause, MAX_CAUSES>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Cause {
     /// A request has a `reason` such as `notFound`, an operation a `code` such as `RESOURCE_NOT_FOUND`.
@@ -63,7 +66,7 @@ impl Error {
     }
 
     pub(super) fn from_problem(call: &str, status: u16, problem: &Problem) -> Self {
-        let cause = problem.errors.first();
+        let cause = problem.errors.entries.first();
         let reason = cause.map_or("", |cause| &cause.reason);
         let message = cause.map(|cause| &cause.message).filter(|message| !message.is_empty());
         let message = message.unwrap_or(&problem.message);
@@ -155,6 +158,16 @@ impl From<Error> for Outcome {
             Kind::InstanceBusy => Self::Throttled { retry_after: None },
             Kind::Unclear => Self::Unknown(error.failure),
             _ => Self::Refused(error.failure),
+        }
+    }
+}
+
+impl From<Error> for ExplainedOutcome {
+    fn from(error: Error) -> Self {
+        match error.kind {
+            // The limit may also be on the disks' total size or throughput.
+            Kind::NodeFull => Self::node_full(error.failure),
+            _ => Outcome::from(error).into(),
         }
     }
 }

@@ -5,21 +5,25 @@ mod change;
 mod error;
 mod operation;
 mod request_id;
+mod unfinished;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use berth_provider::http::Http;
-use berth_provider::{
-    Access, Accounts, Bucket, Budget, CallResult, Host, Quota, Urgency, all_pages,
-};
+use berth_provider::replies::{AtMost, MAX_PAGE_BYTES, MAX_RESOURCE_BYTES};
+use berth_provider::{Access, Accounts, Bucket, Budget, CallResult, Host, Quota, Rank, all_pages};
+use berth_state::Failure;
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::json;
 
 pub(crate) use self::change::Change;
 pub(crate) use self::error::{Error, Kind};
 pub(crate) use self::operation::Operation;
+use self::unfinished::SharedListings;
 use crate::auth::Tokens;
 use crate::id::{DiskPath, InstancePath, Scope};
 use crate::model::{Disk, Instance};
@@ -29,7 +33,14 @@ const fn quota(access: Access) -> Quota {
     Quota { access, capacity: 300, refill_per_second: 20.0 }
 }
 
-const LARGEST_PAGE: &str = "500";
+/// Google charges a filtered listing for the rows that it discards, and Berth cannot know how many
+/// those are. So this only keeps a stream of attaches to a few listings a second, which they share.
+const OPERATION_LISTS: Quota =
+    Quota { access: Access::Read, capacity: 300, refill_per_second: 5.0 };
+
+const LARGEST_PAGE: usize = 500;
+/// Some 200,000 instances with a data disk each.
+const MAX_LISTING_BYTES: usize = 128 << 20;
 
 pub(crate) struct Api {
     http: Http,
@@ -40,13 +51,18 @@ pub(crate) struct Api {
 struct Region {
     reads: Bucket,
     writes: Bucket,
+    /// A page counts here as well as in `reads`.
+    operation_lists: Bucket,
+    listings: SharedListings,
 }
 
 impl Region {
     fn new(budget: &Budget) -> Self {
         Self {
-            reads: budget.bucket(quota(Access::Read)),
-            writes: budget.bucket(quota(Access::Write)),
+            reads: budget.separate_bucket(quota(Access::Read)),
+            writes: budget.separate_bucket(quota(Access::Write)),
+            operation_lists: budget.separate_bucket(OPERATION_LISTS),
+            listings: SharedListings::default(),
         }
     }
 }
@@ -54,8 +70,8 @@ impl Region {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page<T> {
-    #[serde(default = "Vec::new")]
-    items: Vec<T>,
+    #[serde(default = "AtMost::default")]
+    items: AtMost<T, LARGEST_PAGE>,
     next_page_token: Option<String>,
 }
 
@@ -73,39 +89,47 @@ impl Api {
     pub(crate) async fn instance(
         &self,
         path: &InstancePath,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<Option<Instance>, Error> {
         let request = self.get(&path.to_string(), Instance::FIELDS);
-        if_found(self.read("instances.get", &path.zone, request, urgency).await)
+        if_found(self.read("instances.get", &path.zone, request, rank).await)
     }
 
-    pub(crate) async fn disk(
+    pub(crate) async fn disk(&self, path: &DiskPath, rank: Rank) -> Result<Option<Disk>, Error> {
+        let request = self.get(&path.to_string(), Disk::FIELDS);
+        if_found(self.read("disks.get", &path.scope, request, rank).await)
+    }
+
+    pub(crate) async fn instances(&self, zone: &Scope, rank: Rank) -> Result<Vec<Instance>, Error> {
+        let first_page = || self.list(&format!("{zone}/instances"), Instance::FIELDS);
+        let region = self.regions.get(&zone.quota_key())?;
+        self.read_all("instances.list", &region, &region.reads, first_page, rank).await
+    }
+
+    /// Replaces the disk's labels, unless they have changed. `Ok` means only accepted.
+    pub(crate) async fn set_labels(
         &self,
         path: &DiskPath,
-        urgency: Urgency,
-    ) -> Result<Option<Disk>, Error> {
-        let request = self.get(&path.to_string(), Disk::FIELDS);
-        if_found(self.read("disks.get", &path.scope, request, urgency).await)
-    }
-
-    pub(crate) async fn instances(
-        &self,
-        zone: &Scope,
-        urgency: Urgency,
-    ) -> Result<Vec<Instance>, Error> {
-        let first_page = || self.list(&format!("{zone}/instances"), Instance::FIELDS);
-        self.read_all("instances.list", zone, first_page, urgency).await
+        labels: &BTreeMap<String, String>,
+        fingerprint: &str,
+        rank: Rank,
+    ) -> Result<(), Error> {
+        let region = self.regions.get(&path.scope.quota_key())?;
+        region.writes.reserve_ranked(rank).await?;
+        let body = json!({"labels": labels, "labelFingerprint": fingerprint});
+        let request = self.request(Method::POST, &format!("{path}/setLabels")).json(&body);
+        self.send("disks.setLabels", &region.writes, request).await.map(|IgnoredAny| ())
     }
 
     /// Every zone of the region that `zone` is in, itself among them.
     pub(crate) async fn zones_around(
         &self,
         zone: &Scope,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<BTreeSet<Scope>, Error> {
         const CALL: &str = "regions.get";
         let request = self.get(&zone.whole_region().to_string(), "zones");
-        let reply: Zones = self.read(CALL, zone, request, urgency).await?;
+        let reply: Zones = self.read(CALL, zone, request, rank).await?;
         let zones: Option<BTreeSet<_>> = reply.zones.iter().map(|it| zone.zone_at(it)).collect();
         zones.filter(|all| all.contains(zone)).ok_or_else(|| Error::unreadable(CALL).of_a_read())
     }
@@ -126,18 +150,28 @@ impl Api {
         request.query(&[("maxResults", LARGEST_PAGE)])
     }
 
+    /// Each page is a read. If it is throttled, `bucket` pauses.
     async fn read_all<T: DeserializeOwned>(
         &self,
         call: &'static str,
-        scope: &Scope,
+        region: &Region,
+        bucket: &Bucket,
         first_page: impl Fn() -> RequestBuilder,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<Vec<T>, Error> {
+        let total = &AtomicUsize::new(0);
         all_pages(|token| {
             let request = first_page().query(&[("pageToken", token)]);
             async move {
-                let page: Page<T> = self.read(call, scope, request, urgency).await?;
-                Ok((page.items, page.next_page_token))
+                region.reads.reserve_ranked(rank).await?;
+                let sent = self.send_within(call, bucket, request, MAX_PAGE_BYTES).await;
+                let (page, bytes): (Page<T>, _) = sent.map_err(Error::of_a_read)?;
+                if total.fetch_add(bytes, Ordering::Relaxed) + bytes > MAX_LISTING_BYTES {
+                    let limit = MAX_LISTING_BYTES >> 20;
+                    let text = format!("Compute Engine {call}: the listing is over {limit} MiB");
+                    return Err(Failure::new(text).into());
+                }
+                Ok((page.items.entries, page.next_page_token))
             }
         })
         .await
@@ -148,10 +182,10 @@ impl Api {
         call: &'static str,
         scope: &Scope,
         request: RequestBuilder,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<T, Error> {
         let region = self.regions.get(&scope.quota_key())?;
-        region.reads.reserve(urgency).await?;
+        region.reads.reserve_ranked(rank).await?;
         self.send(call, &region.reads, request).await.map_err(Error::of_a_read)
     }
 
@@ -162,13 +196,24 @@ impl Api {
         bucket: &Bucket,
         request: RequestBuilder,
     ) -> Result<T, Error> {
+        Ok(self.send_within(call, bucket, request, MAX_RESOURCE_BYTES).await?.0)
+    }
+
+    /// Also gives the size of the reply.
+    async fn send_within<T: DeserializeOwned>(
+        &self,
+        call: &'static str,
+        bucket: &Bucket,
+        request: RequestBuilder,
+        limit: usize,
+    ) -> Result<(T, usize), Error> {
         let request = request.headers(self.tokens.headers().await?);
         // Last, so that nothing waits between the check of the lease and the request.
         let admission = bucket.admit_reserved().await?;
-        let answer = match self.http.send(request).await {
-            Ok(reply) if reply.status.is_success() => {
-                serde_json::from_slice(&reply.body).map_err(|_| Error::unreadable(call))
-            }
+        let answer = match self.http.send_within(request, limit).await {
+            Ok(reply) if reply.status.is_success() => serde_json::from_slice(&reply.body)
+                .map(|value| (value, reply.body.len()))
+                .map_err(|_| Error::unreadable(call)),
             Ok(reply) => Err(Error::from_reply(call, &reply)),
             Err(error) => Err(error.into()),
         };

@@ -1,8 +1,8 @@
-//! Operations: finding those under way, and following one to its end.
+//! An operation, and following it to its end.
 
 use std::time::Duration;
 
-use berth_provider::Urgency;
+use berth_provider::Rank;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
@@ -10,14 +10,14 @@ use super::error::Problem;
 use super::{Api, Error, Kind, request_id};
 use crate::id::{DiskPath, InstancePath, Scope, is_name};
 
-const FIELDS: &str =
+pub(super) const FIELDS: &str =
     "name,status,operationType,targetLink,clientOperationId,httpErrorStatusCode,error";
 /// Short, so that a stuck operation shows its reason soon. The next attempt finds it again.
 const FOLLOW_FOR: Duration = Duration::from_secs(120);
 const SHORTEST_POLL: Duration = Duration::from_secs(1);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Operation {
     name: String,
@@ -37,6 +37,12 @@ impl Operation {
         !request_id::rules_out(&self.client_operation_id, &disk.device())
     }
 
+    /// The instance on which this is an attach or a detach that has yet to end.
+    pub(super) fn unfinished_on(&self) -> Option<InstancePath> {
+        let moves_a_disk = matches!(self.operation_type.as_str(), "attachDisk" | "detachDisk");
+        InstancePath::from_link(&self.target_link).filter(|_| moves_a_disk && !self.is_done())
+    }
+
     /// How an operation that has ended went.
     pub(super) fn result(&self, call: &str) -> Result<(), Error> {
         let status = self.http_error_status_code.unwrap_or(400);
@@ -49,27 +55,6 @@ impl Operation {
 }
 
 impl Api {
-    /// The attaches and detaches of an instance that have yet to end, whoever asked for them.
-    pub(crate) async fn unfinished_operations(
-        &self,
-        instance: &InstancePath,
-        urgency: Urgency,
-    ) -> Result<Vec<Operation>, Error> {
-        // The target is compared here: a filter with a link in the wrong form would find nothing.
-        let first_page = || {
-            let request = self.list(&format!("{}/operations", instance.zone), FIELDS);
-            request.query(&[("filter", "status != DONE")])
-        };
-        let mut operations: Vec<Operation> =
-            self.read_all("zoneOperations.list", &instance.zone, first_page, urgency).await?;
-        operations.retain(|operation| {
-            !operation.is_done()
-                && matches!(operation.operation_type.as_str(), "attachDisk" | "detachDisk")
-                && InstancePath::from_link(&operation.target_link).as_ref() == Some(instance)
-        });
-        Ok(operations)
-    }
-
     /// Polls until the operation has ended, also through polls that fail. The API's own `wait`
     /// would take up one of the calls in flight for as long.
     pub(super) async fn follow(
@@ -77,14 +62,14 @@ impl Api {
         zone: &Scope,
         mut operation: Operation,
         since: Instant,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<Operation, Error> {
         if !is_name(&operation.name) {
             return Err(Error::unreadable("zoneOperations.get"));
         }
         let path = format!("{zone}/operations/{}", operation.name);
         while !operation.is_done() {
-            let poll = self.read("zoneOperations.get", zone, self.get(&path, FIELDS), urgency);
+            let poll = self.read("zoneOperations.get", zone, self.get(&path, FIELDS), rank);
             let is_late = || since.elapsed() >= FOLLOW_FOR;
             match poll.await {
                 Ok(polled) => operation = polled,

@@ -34,6 +34,15 @@ impl Source {
         }
     }
 
+    /// The domain of the Google cloud that a file's credentials are for, if it says. A file that
+    /// cannot be read is reported by [`Self::load`].
+    pub(crate) fn universe_domain(&self) -> Option<String> {
+        let Self::File(path) = self else { return None };
+        let json: Value = serde_json::from_str(&text::read(path).ok()?).ok()?;
+        let domain = |it: &Value| it["universe_domain"].as_str().map(str::to_owned);
+        domain(&json).or_else(|| domain(&json["source_credentials"])).filter(|it| !it.is_empty())
+    }
+
     /// Reads a file anew each time, so that a replaced key is found.
     pub(super) fn load(&self) -> Result<Credentials, SetupError> {
         let built = match self {

@@ -9,7 +9,7 @@ use berth_state::{Device, DiskId, MachineId, Unserved};
 const UNSPECIFIED: &str = "UNSPECIFIED";
 const LONGEST_LABEL: usize = 63;
 
-/// A project's ID, which is how the API's links name it. Its number would match none of them.
+/// A project's ID, which is how the API's links name it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Project(String);
 
@@ -121,6 +121,8 @@ impl fmt::Display for InstancePath {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Handle {
     project: Option<Project>,
+    /// In place of `project`.
+    project_number: Option<u64>,
     /// The zone or the region.
     location: Option<String>,
     pub(crate) is_regional: bool,
@@ -148,7 +150,10 @@ impl Handle {
         if !is_name(name) || !location.is_none_or(is_name) {
             return Err(malformed());
         }
+        let project_number = project.and_then(parse_number);
+        let project = project.filter(|_| project_number.is_none());
         Ok(Self {
+            project_number,
             project: project.map(|it| Project::parse(it).ok_or_else(malformed)).transpose()?,
             location: location.map(str::to_owned),
             is_regional: kind == "regions",
@@ -157,7 +162,14 @@ impl Handle {
     }
 
     pub(crate) fn or_project(self, project: Option<&Project>) -> Self {
-        Self { project: self.project.or_else(|| project.cloned()), ..self }
+        let default = project.filter(|_| self.project_number.is_none());
+        Self { project: self.project.or_else(|| default.cloned()), ..self }
+    }
+
+    /// The path of `disk` with the project number that this handle has, if it has one.
+    pub(crate) fn by_project_number(&self, disk: &DiskPath) -> Option<DiskPath> {
+        let project = Project(self.project_number?.to_string());
+        Some(disk.namesake_in(Scope { project, location: disk.scope.location.clone() }))
     }
 
     pub(crate) fn leaves_zone_open(&self) -> bool {
@@ -171,7 +183,7 @@ impl Handle {
             _ => instance.zone.region(),
         };
         let location = self.location.clone().or_else(|| Some(near.into()));
-        Self { location, ..self.or_project(Some(&instance.zone.project)) }
+        Self { location, project_number: None, ..self }.or_project(Some(&instance.zone.project))
     }
 
     /// The name under which the node plugin looks for the disk.
@@ -180,7 +192,9 @@ impl Handle {
     }
 
     pub(crate) fn id(&self) -> DiskId {
-        let project = self.project.as_ref().map_or(UNSPECIFIED, |project| &project.0);
+        let number = self.project_number.map(|number| number.to_string());
+        let project = self.project.as_ref().map(|project| &project.0).or(number.as_ref());
+        let project = project.map_or(UNSPECIFIED, String::as_str);
         let kind = if self.is_regional { "regions" } else { "zones" };
         let location = self.location.as_deref().unwrap_or(UNSPECIFIED);
         DiskId::new(format!("projects/{project}/{kind}/{location}/disks/{}", self.name))
@@ -195,7 +209,7 @@ pub(crate) struct DiskPath {
 
 impl DiskPath {
     pub(crate) fn parse(text: &str) -> Result<Self, Unserved> {
-        let Handle { project: Some(project), location: Some(place), is_regional, name } =
+        let Handle { project: Some(project), location: Some(place), is_regional, name, .. } =
             Handle::parse(text)?
         else {
             return Err(Unserved("the disk's project or zone is not known".into()));
@@ -229,6 +243,11 @@ impl fmt::Display for DiskPath {
 
 fn device(name: &str, is_regional: bool) -> Device {
     if is_regional { Device::new(format!("{name}_regional")) } else { Device::new(name) }
+}
+
+/// A number has one spelling.
+fn parse_number(text: &str) -> Option<u64> {
+    text.parse().ok().filter(|number: &u64| number.to_string() == text)
 }
 
 fn parts(path: &str) -> Option<[&str; 6]> {

@@ -21,6 +21,7 @@ fn open_parts_are_those_of_the_instance() {
     for (open, complete) in [
         ("UNSPECIFIED/zones/UNSPECIFIED", "shop/zones/europe-west1-b"),
         ("UNSPECIFIED/zones/us-east1-c", "shop/zones/us-east1-c"),
+        ("1234/zones/us-east1-c", "shop/zones/us-east1-c"),
         ("other/regions/UNSPECIFIED", "other/regions/europe-west1"),
     ] {
         let handle = Handle::parse(&format!("projects/{open}/disks/data")).unwrap();
@@ -40,7 +41,7 @@ fn a_regional_disk_has_a_device_name_of_its_own() {
 fn a_refusal_names_its_cause() {
     let refusal = |handle| Handle::parse(handle).unwrap_err().0;
     assert!(refusal("projects/p/zones/multi-zone/disks/data").contains("multi-zone"));
-    assert!(refusal("projects/1234/zones/us-east1-b/disks/data").contains("PROJECT_ID"));
+    assert!(refusal("projects/+1234/zones/us-east1-b/disks/data").contains("PROJECT_ID"));
     assert!(refusal("projects/p/zones/us-east1-b/disks/Data").contains("lower case"));
     assert!("1234".parse::<Project>().unwrap_err().contains("number"));
     assert!(" Example.com:shop\n".parse::<Project>().is_ok());

@@ -99,3 +99,23 @@ async fn a_disk_is_taken_by_force_only_from_a_holder_that_is_named() {
     assert_eq!(attach(Some(&holder)).await, google.truly_attached(&node, &disk));
     assert_eq!(google.device(&holder, &disk), None);
 }
+
+#[tokio::test]
+async fn a_full_instance_is_reported_in_compute_engines_words() {
+    let google = Google::start().await;
+    let message = google.why_full(&google.gce.add_machine("full", 0), &google.gce.add_disk()).await;
+    assert!(message.contains("Exceeded limit 'maximum_persistent_disks'"), "{message}");
+}
+
+#[tokio::test]
+async fn a_file_system_is_shared_only_among_readers() {
+    let expected = [
+        "Filesystem ROX",
+        "Block ROX",
+        "Block RWX",
+        "Block RWO RWX",
+        "Block ROX RWX",
+        "Block RWO ROX RWX",
+    ];
+    assert_eq!(Google::start().await.shared_volumes(), expected);
+}

@@ -1,4 +1,5 @@
-//! Handles of in-tree volumes, which leave the project or the zone to the node.
+//! Handles that leave the project or the zone to the node: those of in-tree volumes, and those with
+//! a project's number.
 
 use berth_sim::{Cloud, Disk, Gce, Machine, PdSpec, Permission, Replication};
 use berth_state::Outcome;
@@ -56,4 +57,32 @@ async fn a_handle_that_names_its_zone_needs_no_other() {
     let handle = format!("projects/UNSPECIFIED/zones/{}/disks/data", Gce::ZONE);
     let outcome = attach_as(&google, &node, &disk, &handle).await;
     assert_eq!(outcome, google.truly_attached(&node, &disk));
+}
+
+/// Attaches as the reconciler would: the dialect parses the handle and completes it for the node.
+async fn attach_by_number(google: &Google, node: &Machine) -> Outcome {
+    let handle = format!("projects/{}/zones/{}/disks/data", Gce::PROJECT_NUMBER, Gce::ZONE);
+    let dialect = google.provider.dialect();
+    let named = dialect.disk(&handle.as_str().into()).unwrap();
+    let disk = Disk { handle: dialect.disk_on(&named, &google.machine_id(node)).to_string() };
+    attach_as(google, node, &disk, named.as_str()).await
+}
+
+#[tokio::test]
+async fn a_projects_number_stands_for_its_id() {
+    let google = Google::start().await;
+    let node = google.node("node");
+    assert_eq!(attach_by_number(&google, &node).await, Outcome::VolumeGone);
+    let disk = data_in(&google, Gce::ZONE);
+    assert_eq!(attach_by_number(&google, &node).await, google.truly_attached(&node, &disk));
+}
+
+#[tokio::test]
+async fn another_projects_number_never_gives_the_nodes_own_disk_of_that_name() {
+    let google = Google::start().await;
+    let node = google.gce.add_machine_in("other", Gce::ZONE, "node", 8);
+    data_in(&google, Gce::ZONE);
+    google.gce.add_disk_with(PdSpec { name: Some("data"), project: "other", ..PdSpec::default() });
+    assert_refused(&attach_by_number(&google, &node).await, "a project other than the node's");
+    assert!(google.mutations().is_empty());
 }

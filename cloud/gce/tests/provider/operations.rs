@@ -65,10 +65,7 @@ async fn a_detach_waits_for_somebody_elses_attach() {
     let google = Google::start().await;
     let (node, disk) = (google.node("node"), google.gce.add_disk());
     google.gce.hold_operations(true);
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-    let url = format!("{}/compute/v1/{}/attachDisk", google.gce.endpoint(), node.node_id);
-    let request = client.post(url).bearer_auth(google.gce.issue_token());
-    request.json(&serde_json::json!({"source": disk.handle})).send().await.unwrap();
+    google.attach_as_somebody_else(&node, &disk).await;
     assert_eq!(google.locate(&node, &disk).await, Reading::Found(Location::Changing));
 
     assert_eq!(behind_held(&google, google.detach(&node, &disk), || ()).await, Outcome::Detached);

@@ -38,7 +38,28 @@ async fn a_reply_without_end_is_cut_off() {
     let chunk = Ok::<_, String>(axum::body::Bytes::from(vec![b' '; 1 << 20]));
     let endless = move || Body::from_stream(futures::stream::repeat(chunk.clone())).into_response();
     let google = answering(endless).await;
-    assert_unknown(&google.verify(&google.node("node")).await, "64 MiB");
+    let machines = ["a", "b", "c"].map(|name| google.node(name));
+    assert_unknown(&google.verify(&machines[0]).await, "over 4 MiB");
+    assert_unknown(&google.verify_all(&machines).await[0], "over 64 MiB");
+}
+
+#[tokio::test]
+async fn a_page_of_countless_tiny_entries_is_not_parsed() {
+    let crowded = json!({"name": "a", "disks": vec![json!({"deviceName": ""}); 1000]});
+    for items in [vec![json!({"name": "a"}); 1000], vec![crowded]] {
+        let google = answering(move || Json(json!({"items": items})).into_response()).await;
+        let machines = ["a", "b", "c"].map(|name| google.node(name));
+        assert_unknown(&google.verify_all(&machines).await[0], "cannot be read");
+    }
+}
+
+#[tokio::test]
+async fn the_pages_of_a_listing_are_bounded_in_their_sum() {
+    let page = json!({"items": [{"name": "a".repeat(8 << 20)}], "nextPageToken": "more"});
+    let page = axum::body::Bytes::from(page.to_string());
+    let google = answering(move || page.clone().into_response()).await;
+    let machines = ["a", "b", "c"].map(|name| google.node(name));
+    assert_unknown(&google.verify_all(&machines).await[0], "the listing is over 128 MiB");
 }
 
 #[tokio::test]

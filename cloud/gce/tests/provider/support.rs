@@ -47,6 +47,14 @@ impl Google {
         self.gce.add_machine(name, 40)
     }
 
+    /// Starts an operation that is not Berth's.
+    pub(crate) async fn attach_as_somebody_else(&self, node: &Machine, disk: &Disk) {
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let url = format!("{}/compute/v1/{}/attachDisk", self.gce.endpoint(), node.node_id);
+        let request = client.post(url).bearer_auth(self.gce.issue_token());
+        request.json(&serde_json::json!({"source": disk.handle})).send().await.unwrap();
+    }
+
     pub(crate) fn regional_disk(&self) -> Disk {
         let replication = Replication::Regional([Gce::ZONES[0], Gce::ZONES[1]]);
         self.gce.add_disk_with(PdSpec { replication, ..PdSpec::default() })

@@ -10,10 +10,10 @@ use axum::{
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    error::{Error, Result},
+    error::{Cause, Error, Result},
     estate::Estate,
     fields::Mask,
     identity::{Identity, refuse_token},
@@ -69,6 +69,10 @@ impl Service {
         world.admit(method, request)?;
         if self.controls.quotas_enforced() {
             world.quotas.charge(request, method.terms().2)?;
+            if matches!(method, Method::ListOperations) && request.parameter("filter").is_some() {
+                let World { quotas, operations, .. } = &mut *world;
+                quotas.charge_for_filter(request, operations.finished_before)?;
+            }
         }
         let mask = Mask::parse(request.parameter("fields"))?;
         let mut reply = world.serve(method, request, changes)?;
@@ -163,6 +167,7 @@ impl World {
             Method::DetachDisk(link) => self.start(link, &request.detach()?, request, changes),
             Method::GetDisk(link) => Ok(json::disk(link, estate.disk(link)?)),
             Method::UpdateDisk(link) => self.start(link, &request.update()?, request, changes),
+            Method::SetLabels(link) => self.set_labels(link, request),
             Method::GetOperation(link) | Method::WaitForOperation(link) => {
                 self.operations.get(link).map(json::operation)
             }
@@ -170,6 +175,24 @@ impl World {
             Method::GetRegion(region) => json::region(estate, &request.project, region),
             Method::ListZones => list::zones(estate, request),
         }
+    }
+
+    /// Takes effect at once, so its operation is done when it is first seen.
+    fn set_labels(&mut self, link: &Link, request: &Request) -> Result<Value> {
+        if !self.identity.may_set_labels {
+            let message =
+                format!("Required 'compute.disks.setLabels' permission for '{}'", link.path());
+            return Err(Cause::Forbidden.saying(message));
+        }
+        let disk = self.estate.disks.get_mut(link).ok_or_else(|| Error::not_found(link.path()))?;
+        disk.labels.replace(request.json()?)?;
+        Ok(json!({
+            "kind": "compute#operation",
+            "name": format!("operation-{}", self.estate.next_id()),
+            "operationType": "setLabels",
+            "targetLink": link.url(),
+            "status": "DONE",
+        }))
     }
 
     fn start(
@@ -197,7 +220,9 @@ impl World {
     fn describe(&self, method: &Method, request: &Request) -> Call {
         let (kind, subject, work) = match method {
             Method::AttachDisk(link) => (CallKind::Attach, Some(link), request.attach().ok()),
-            Method::UpdateDisk(link) => (CallKind::Attach, Some(link), None),
+            Method::UpdateDisk(link) | Method::SetLabels(link) => {
+                (CallKind::Attach, Some(link), None)
+            }
             Method::DetachDisk(link) => (CallKind::Detach, Some(link), request.detach().ok()),
             Method::GetInstance(link) | Method::GetDisk(link) => (CallKind::Read, Some(link), None),
             Method::GetOperation(link) | Method::WaitForOperation(link) => {
@@ -206,7 +231,9 @@ impl World {
             _ => (CallKind::Read, None, None),
         };
         let disk = match method {
-            Method::GetDisk(link) | Method::UpdateDisk(link) => Some(link),
+            Method::GetDisk(link) | Method::UpdateDisk(link) | Method::SetLabels(link) => {
+                Some(link)
+            }
             _ => {
                 subject.zip(work.as_ref()).and_then(|(on, work)| self.estate.disk_touched(on, work))
             }

@@ -23,6 +23,7 @@ pub(super) enum Cause {
     TooManyDisks,
     Unsupported,
     NotReady,
+    ConditionNotMet,
     Unauthenticated,
     Forbidden,
     RateLimit,
@@ -47,6 +48,9 @@ impl Cause {
             Self::TooManyDisks => (bad, "limitExceeded", "LIMIT_EXCEEDED"),
             Self::Unsupported => (bad, "badRequest", "UNSUPPORTED_OPERATION"),
             Self::NotReady => (bad, "resourceNotReady", "RESOURCE_NOT_READY"),
+            Self::ConditionNotMet => {
+                (StatusCode::PRECONDITION_FAILED, "conditionNotMet", "CONDITION_NOT_MET")
+            }
             Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "authError", "UNAUTHENTICATED"),
             Self::Forbidden => (forbidden, "forbidden", "PERMISSIONS_ERROR"),
             Self::RateLimit => (forbidden, "rateLimitExceeded", "RATE_LIMIT_EXCEEDED"),

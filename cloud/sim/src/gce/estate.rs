@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Gce,
     error::{Error, Result},
+    labels::Labels,
     link::{Link, region_of},
     spec::{AttachMode, InstanceStatus, PdSpec, PdType, Replication},
 };
@@ -40,6 +41,7 @@ pub(super) struct Pd {
     pub(super) size_gb: u64,
     pub(super) zones: Vec<String>,
     pub(super) users: BTreeSet<Link>,
+    pub(super) labels: Labels,
 }
 
 pub(super) struct Estate {
@@ -117,7 +119,14 @@ impl Estate {
         self.projects.insert(link.project().to_owned());
         self.zones.extend(zones.iter().cloned());
         let PdSpec { kind, size_gb, .. } = spec;
-        let disk = Pd { id: self.next_id(), kind, size_gb, zones, users: BTreeSet::new() };
+        let disk = Pd {
+            id: self.next_id(),
+            kind,
+            size_gb,
+            zones,
+            users: BTreeSet::new(),
+            labels: Labels::default(),
+        };
         self.disks.insert(link.clone(), disk);
     }
 

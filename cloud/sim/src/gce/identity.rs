@@ -30,11 +30,17 @@ pub(super) struct Identity {
     pub(super) token: String,
     pub(super) denied: HashSet<Permission>,
     pub(super) denied_projects: HashSet<String>,
+    pub(super) may_set_labels: bool,
 }
 
 impl Default for Identity {
     fn default() -> Self {
-        Self { token: new_token(), denied: HashSet::new(), denied_projects: HashSet::new() }
+        Self {
+            token: new_token(),
+            denied: HashSet::new(),
+            denied_projects: HashSet::new(),
+            may_set_labels: true,
+        }
     }
 }
 

@@ -66,6 +66,10 @@ pub(super) fn disk(link: &Link, disk: &Pd) -> Value {
         let zones = disk.zones.iter().map(|zone| zone_url(link.project(), zone));
         set_list(&mut shown, "replicaZones", zones);
     }
+    if !disk.labels.values.is_empty() {
+        shown["labels"] = json!(disk.labels.values);
+    }
+    shown["labelFingerprint"] = disk.labels.fingerprint().into();
     set_list(&mut shown, "users", disk.users.iter().map(Link::url));
     shown
 }

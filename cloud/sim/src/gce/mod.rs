@@ -11,6 +11,7 @@ mod fields;
 mod filter;
 mod identity;
 mod json;
+mod labels;
 mod link;
 mod list;
 mod operation;
@@ -48,7 +49,7 @@ const MAX_DATA_DISKS: usize = 127;
 /// when dropped.
 ///
 /// A [`Call`](crate::Call)'s action is the API's method, such as `instances.attachDisk`. A
-/// `disks.update` counts as an attach, since that is what it prepares.
+/// `disks.update` or `disks.setLabels` counts as an attach, since that is what it prepares.
 pub struct Gce {
     service: Server<Service>,
     credentials: CredentialsFile,
@@ -56,6 +57,8 @@ pub struct Gce {
 
 impl Gce {
     pub const PROJECT: &str = "berth-simulated";
+    /// Stands for [`PROJECT`](Self::PROJECT) in a URL. No reply has it.
+    pub const PROJECT_NUMBER: &str = "123456789012";
     pub const REGION: &str = "us-central1";
     /// Where machines and disks go unless they are placed elsewhere.
     pub const ZONE: &str = Self::ZONES[0];

@@ -71,6 +71,8 @@ pub(super) struct Operations {
     pub(super) schedule: Schedule<u64>,
     pub(super) next_failure: Option<OperationError>,
     pub(super) refuses_late: bool,
+    /// How many each zone is taken to have from before the test. A filter is charged for them.
+    pub(super) finished_before: u32,
     /// By the target's id.
     queues: HashMap<u64, VecDeque<Link>>,
     by_request_id: HashMap<String, Link>,

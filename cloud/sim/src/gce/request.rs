@@ -7,6 +7,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use url::form_urlencoded;
 
 use super::{
+    Gce,
     error::{Cause, Error, Result},
     link::{Link, region_of},
     spec::{AccessMode, AttachMode, Permission, QuotaGroup},
@@ -28,6 +29,7 @@ pub(super) enum Method {
     DetachDisk(Link),
     GetDisk(Link),
     UpdateDisk(Link),
+    SetLabels(Link),
     GetOperation(Link),
     WaitForOperation(Link),
     ListOperations,
@@ -49,6 +51,8 @@ impl Method {
             Self::GetDisk(disk) if disk.is_regional() => ("regionDisks.get", P::DisksGet, Reads),
             Self::GetDisk(_) => ("disks.get", P::DisksGet, Reads),
             Self::UpdateDisk(_) => ("disks.update", P::DisksUpdate, Writes),
+            // `Permission` has no variant for its own right, which is checked when it is served.
+            Self::SetLabels(_) => ("disks.setLabels", P::DisksGet, Writes),
             Self::GetOperation(_) => ("zoneOperations.get", P::ZoneOperationsGet, Reads),
             Self::WaitForOperation(_) => ("zoneOperations.wait", P::ZoneOperationsGet, HeavyReads),
             Self::ListOperations => ("zoneOperations.list", P::ZoneOperationsList, Reads),
@@ -64,6 +68,9 @@ impl Method {
             ("GET", ["regions", region, "disks", name]) => {
                 Self::GetDisk(Link::regional(project, region, "disks", name))
             }
+            ("POST", ["regions", region, "disks", name, "setLabels"]) => {
+                Self::SetLabels(Link::regional(project, region, "disks", name))
+            }
             ("GET", ["zones"]) => Self::ListZones,
             ("GET", ["zones", _, "instances"]) => Self::ListInstances,
             ("GET", ["zones", _, "operations"]) => Self::ListOperations,
@@ -75,6 +82,7 @@ impl Method {
                     ("POST", "instances", ["detachDisk"]) => Self::DetachDisk(link),
                     ("GET", "disks", []) => Self::GetDisk(link),
                     ("PATCH", "disks", []) => Self::UpdateDisk(link),
+                    ("POST", "disks", ["setLabels"]) => Self::SetLabels(link),
                     ("GET", "operations", []) => Self::GetOperation(link),
                     ("POST", "operations", ["wait"]) => Self::WaitForOperation(link),
                     _ => return None,
@@ -118,7 +126,8 @@ impl Request {
             ("POST", ["token"]) => (Route::Token, ""),
             ("GET", ["computeMetadata", "v1", ..]) => (Route::Metadata, ""),
             (_, ["compute", "v1", "projects", project, rest @ ..]) => {
-                (Method::of(verb, project, rest).map_or(Route::Unknown, Route::Compute), *project)
+                let project = if *project == Gce::PROJECT_NUMBER { Gce::PROJECT } else { project };
+                (Method::of(verb, project, rest).map_or(Route::Unknown, Route::Compute), project)
             }
             _ => (Route::Unknown, ""),
         };
@@ -193,7 +202,7 @@ impl Request {
         Ok(Work::SetAccessMode(self.json::<UpdateBody>()?.access_mode))
     }
 
-    fn json<T: DeserializeOwned>(&self) -> Result<T> {
+    pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.body)
             .map_err(|error| Cause::Invalid.saying(format!("Invalid JSON payload: {error}")))
     }

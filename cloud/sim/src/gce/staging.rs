@@ -1,6 +1,6 @@
 //! What a test can do only to Compute Engine.
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use super::{
     Gce,
@@ -72,6 +72,15 @@ impl Gce {
         Some(self.world().estate.attachment(&machine.into(), &disk.into())?.mode)
     }
 
+    pub fn set_label(&self, disk: &Disk, key: &str, value: &str) {
+        self.world().estate.disks.entry(disk.into()).and_modify(|it| it.labels.insert(key, value));
+    }
+
+    pub fn labels_of(&self, disk: &Disk) -> BTreeMap<String, String> {
+        let estate = &self.world().estate;
+        estate.disks.get(&disk.into()).map(|it| it.labels.values.clone()).unwrap_or_default()
+    }
+
     /// Only a Hyperdisk has one.
     pub fn access_mode_of(&self, disk: &Disk) -> Option<AccessMode> {
         self.world().estate.disks.get(&disk.into())?.kind.access_mode()
@@ -115,6 +124,12 @@ impl Gce {
         self.world().quotas.limits.insert(group, calls_per_minute);
     }
 
+    /// Charges each filtered list of operations as if its zone had this many finished ones. Past
+    /// 10,000 they count against 750,000 a minute.
+    pub fn set_finished_operations(&self, count: u32) {
+        self.world().operations.finished_before = count;
+    }
+
     /// Ends the quotas' minute now, which gives them all back.
     pub fn end_quota_minute(&self) {
         self.world().quotas.end_minute();
@@ -142,15 +157,21 @@ impl Gce {
         self.world().identity.denied.insert(permission);
     }
 
+    /// Takes away `compute.disks.setLabels`.
+    pub fn deny_setting_labels(&self) {
+        self.world().identity.may_set_labels = false;
+    }
+
     /// Takes away every permission in one project.
     pub fn deny_project(&self, project: &str) {
         self.world().identity.denied_projects.insert(project.to_owned());
     }
 
-    /// Undoes every [`deny`](Self::deny) and [`deny_project`](Self::deny_project).
+    /// Undoes every denial.
     pub fn allow_all(&self) {
         let identity = &mut self.world().identity;
         identity.denied.clear();
         identity.denied_projects.clear();
+        identity.may_set_labels = true;
     }
 }
