@@ -7,21 +7,22 @@ use berth_provider::{BudgetSettings, Host, Provider};
 
 use crate::cli::values;
 
-/// One line for each cloud: its name, which is also its cargo feature, and its crate.
+/// One line for each cloud: its name, which is also its cargo feature, its flags, and what
+/// makes its provider from them.
 macro_rules! register {
-    ($($name:literal => $field:ident in $krate:ident,)*) => {
+    ($($name:literal => $field:ident: $flags:ty, $connect:path;)*) => {
         const BUILT_IN: &[&str] = &[$(#[cfg(feature = $name)] $name,)*];
 
         #[derive(clap::Args, Debug)]
         struct ProviderFlags {
-            $(#[cfg(feature = $name)] #[command(flatten)] $field: $krate::Args,)*
+            $(#[cfg(feature = $name)] #[command(flatten)] $field: $flags,)*
         }
 
         impl ProviderFlags {
             async fn connect(&self, name: &str, host: Arc<dyn Host>) -> anyhow::Result<Arc<dyn Provider>> {
                 $(#[cfg(feature = $name)]
                 if name == $name {
-                    return Ok($krate::connect(&self.$field, host).await?);
+                    return Ok($connect(&self.$field, host).await?);
                 })*
                 drop(host);
                 bail!("this build does not have {name}")
@@ -31,9 +32,9 @@ macro_rules! register {
 }
 
 register! {
-    "aws" => aws in berth_aws,
-    "azure" => azure in berth_azure,
-    "gce" => gce in berth_gce,
+    "aws" => aws: berth_aws::Args, berth_aws::connect;
+    "azure" => azure: berth_azure::Flags, berth_azure::Flags::connect;
+    "gce" => gce: berth_gce::Args, berth_gce::connect;
 }
 
 #[derive(clap::Args, Debug)]

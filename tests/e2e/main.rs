@@ -33,6 +33,7 @@ macro_rules! on_every_cloud {
     )*};
 }
 
+mod azure;
 mod bad_input;
 mod chart;
 mod commands;

@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use berth_state::{
     Batching, Dialect, DiskId, DriverName, MachineId, NodeId, Pacing, ProviderId, Unserved,
-    VolumeHandle,
+    VolumeAccess, VolumeHandle,
 };
 
 use crate::id::{DiskPath, VmPath};
+use crate::node_names::NodeNames;
 
 const COMPUTE: &str = "/subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Compute";
 
-#[derive(Debug)]
-pub(crate) struct AzureDialect;
+#[derive(Debug, Default)]
+pub(crate) struct AzureDialect {
+    pub(crate) node_names: NodeNames,
+}
 
 impl Dialect for AzureDialect {
     fn driver(&self) -> DriverName {
@@ -24,12 +27,13 @@ impl Dialect for AzureDialect {
     }
 
     /// The driver's node ID is only the node's name, which says neither where the VM is nor,
-    /// in a scale set, what it is called.
-    fn machine(&self, _: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved> {
-        let provider = provider.ok_or_else(|| Unserved("the Node has no providerID".into()))?;
-        match provider.as_str().split_once("://") {
-            Some((scheme, id)) if scheme.eq_ignore_ascii_case("azure") => self.stored_machine(id),
-            _ => Err(Unserved("the providerID does not start with azure://".into())),
+    /// in a scale set, what it is called. So the providerID goes first.
+    fn machine(&self, node: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved> {
+        match provider.and_then(|provider| provider.as_str().split_once("://")) {
+            Some((scheme, id)) if scheme.eq_ignore_ascii_case("azure") => {
+                self.stored_machine(id).inspect(|machine| self.node_names.confirm(machine))
+            }
+            _ => self.node_names.guess(node),
         }
     }
 
@@ -39,6 +43,20 @@ impl Dialect for AzureDialect {
 
     fn account<'a>(&self, machine: &'a MachineId) -> &'a str {
         machine.as_str().split('/').nth(2).unwrap_or_default()
+    }
+
+    /// Rule 6: if a VM that was guessed is not found, the node may be running on another.
+    fn names_account(&self, machine: &MachineId) -> bool {
+        !self.node_names.is_guess(machine)
+    }
+
+    fn stand_in_machine(&self, disk: &DiskId, node: &NodeId) -> Option<MachineId> {
+        Some(VmPath::stand_in(&DiskPath::parse(disk.as_str())?.group, node.as_str())?.id())
+    }
+
+    /// The driver shares no file system, since Azure has no read-only attach.
+    fn shares(&self, access: VolumeAccess) -> bool {
+        access.block && (access.read_write_many || access.read_only_many && !access.read_write_once)
     }
 
     fn device_key(&self) -> Option<&'static str> {
@@ -79,18 +97,18 @@ mod tests {
     use crate::testing::COMPUTE;
 
     fn machine(provider_id: Option<&str>) -> Result<MachineId, Unserved> {
-        AzureDialect.machine(&"node".into(), provider_id.map(ProviderId::new).as_ref())
+        AzureDialect::default().machine(&"node".into(), provider_id.map(ProviderId::new).as_ref())
     }
 
     #[test]
     fn the_provider_id_names_the_machine_and_its_account() {
         let id = machine(Some(&format!("azure://{COMPUTE}/virtualMachines/VM"))).unwrap();
-        assert_eq!(AzureDialect.stored_machine(id.as_str()), Ok(id.clone()));
-        assert_eq!(AzureDialect.account(&id), "00000000-0000-0000-0000-00000000000a");
+        assert_eq!(AzureDialect::default().stored_machine(id.as_str()), Ok(id.clone()));
+        assert_eq!(AzureDialect::default().account(&id), "00000000-0000-0000-0000-00000000000a");
     }
 
     #[test]
-    fn a_machine_is_never_guessed_from_the_nodes_name() {
+    fn a_machine_is_not_guessed_without_a_resource_group() {
         for provider_id in [None, Some(""), Some("aws:///zone/i-1"), Some("azure://node")] {
             assert!(machine(provider_id).is_err(), "{provider_id:?}");
         }
@@ -99,6 +117,6 @@ mod tests {
     #[test]
     fn an_unmanaged_disk_is_not_served() {
         let handle = "https://account.blob.core.windows.net/vhds/disk.vhd".into();
-        assert!(AzureDialect.disk(&handle).unwrap_err().0.contains("managed disk"));
+        assert!(AzureDialect::default().disk(&handle).unwrap_err().0.contains("managed disk"));
     }
 }

@@ -51,6 +51,22 @@ impl VmPath {
         Some(Self { pool: Pool { group, scale_set }, name: name.to_owned() })
     }
 
+    /// The standalone VM of this name in the group.
+    pub(crate) fn standalone(group: &ResourceGroup, name: &str) -> Option<Self> {
+        let pool = Pool { group: group.clone(), scale_set: None };
+        is_name(name).then(|| Self { pool, name: lower_case(name) })
+    }
+
+    /// Stands for a node's VM that cannot be told. No real VM has a bracket in its name.
+    pub(crate) fn stand_in(group: &ResourceGroup, node: &str) -> Option<Self> {
+        let node: String = node.chars().take(LONGEST_NAME - 2).collect();
+        Self::standalone(group, &format!("({node})"))
+    }
+
+    pub(crate) fn is_stand_in(&self) -> bool {
+        self.name.starts_with('(')
+    }
+
     pub(crate) fn id(&self) -> MachineId {
         MachineId::new(self.to_string())
     }
@@ -110,6 +126,11 @@ fn is_name(text: &str) -> bool {
 }
 
 impl ResourceGroup {
+    pub(crate) fn new(subscription: &str, name: &str) -> Option<Self> {
+        let group = || Self { subscription: lower_case(subscription), name: lower_case(name) };
+        (is_guid(subscription) && is_name(name)).then(group)
+    }
+
     fn write(&self, f: &mut fmt::Formatter<'_>, rest: fmt::Arguments<'_>) -> fmt::Result {
         let Self { subscription, name } = self;
         write!(f, "/subscriptions/{subscription}/resourcegroups/{name}")?;

@@ -17,6 +17,7 @@ mod config;
 mod dialect;
 mod id;
 mod model;
+mod node_names;
 mod power;
 mod provider;
 mod recent;
@@ -28,6 +29,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use berth_provider::{Environment, Host, Provider, SetupError};
+
+use crate::apply::Fallbacks;
+use crate::config::Config;
+use crate::dialect::AzureDialect;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Azure")]
@@ -47,18 +52,69 @@ pub struct Args {
     pub azure_authority_host: Option<String>,
 }
 
-/// Sets the provider up from flags, environment and files. Makes no network call.
-pub async fn connect(args: &Args, host: Arc<dyn Host>) -> Result<Arc<dyn Provider>, SetupError> {
-    connect_in(&Environment::of_process(), args, host)
+/// [`Args`], and the rest of Azure's flags.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Azure")]
+#[group(id = "all-of-azure")]
+#[non_exhaustive]
+pub struct Flags {
+    #[command(flatten)]
+    pub args: Args,
+
+    /// The Secret whose key cloud-config holds the cloud configuration. Empty reads none
+    /// [default: kube-system/azure-cloud-provider, if there is no file]
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pub azure_config_secret: Option<String>,
+
+    /// Replace a VM's whole list of disks, as the disk driver does, and never call
+    /// attachDetachDataDisks
+    #[arg(long, default_value_t = false)]
+    pub azure_whole_list_updates: bool,
 }
 
-/// Like [`connect`], in an environment other than the process's own.
+impl From<Args> for Flags {
+    fn from(args: Args) -> Self {
+        Self { args, ..Self::default() }
+    }
+}
+
+impl Flags {
+    /// Sets the provider up from flags, environment, files and the host's Secret. Does not call
+    /// Azure.
+    pub async fn connect(&self, host: Arc<dyn Host>) -> Result<Arc<dyn Provider>, SetupError> {
+        self.connect_in(&Environment::of_process(), host).await
+    }
+
+    /// Like [`Self::connect`], in an environment other than the process's own.
+    pub async fn connect_in(
+        &self,
+        environment: &Environment,
+        host: Arc<dyn Host>,
+    ) -> Result<Arc<dyn Provider>, SetupError> {
+        let config = Config::load_with_secret(self, environment, host.as_ref()).await?;
+        start(config, Fallbacks::new(self.azure_whole_list_updates), host)
+    }
+}
+
+/// [`Flags::connect`], with the other flags at their defaults.
+pub async fn connect(args: &Args, host: Arc<dyn Host>) -> Result<Arc<dyn Provider>, SetupError> {
+    Flags::from(args.clone()).connect(host).await
+}
+
+/// Like [`connect`], in an environment other than the process's own. It reads no Secret.
 pub fn connect_in(
     environment: &Environment,
     args: &Args,
     host: Arc<dyn Host>,
 ) -> Result<Arc<dyn Provider>, SetupError> {
-    let config = config::Config::load(args, environment)?;
+    start(Config::load(args, environment)?, Fallbacks::new(false), host)
+}
+
+fn start(
+    config: Config,
+    fallbacks: Fallbacks,
+    host: Arc<dyn Host>,
+) -> Result<Arc<dyn Provider>, SetupError> {
     tracing::info!(
         endpoint = %config.resource_manager,
         login = %config.login,
@@ -66,5 +122,6 @@ pub fn connect_in(
     );
     let tokens = auth::Tokens::new(config.login, config.scope)?;
     let arm = arm::Arm::new(config.resource_manager, tokens, host)?;
-    Ok(Arc::new(provider::Azure::new(arm)))
+    let dialect = AzureDialect { node_names: config.node_names };
+    Ok(Arc::new(provider::Azure::new(arm, dialect, fallbacks)))
 }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use berth_provider::{Urgency, read_in_groups};
+use berth_provider::{Rank, read_in_groups};
 use berth_state::{MachineId, Power, Reading};
 use futures::future::join_all;
 use tokio::time::Instant;
@@ -74,7 +74,7 @@ impl PowerReader {
         let complete = async |(vm, listed): (&VmPath, Option<Power>)| match listed {
             Some(power) => self.note(vm, Ok(Some(power))),
             None if claimed.contains(vm) => {
-                let lookup = arm.vm(vm, Urgency::Shared).await;
+                let lookup = arm.vm(vm, Rank::SHARED).await;
                 self.note(vm, lookup.map(|found| found.map(|vm| vm.power)))
             }
             None => self.recall(vm),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use berth_provider::{Provider, Report, Urgency};
+use berth_provider::{Backlogs, ExplainedReport, Provider, Report, Urgency};
 use berth_state::{Batch, Dialect, DiskId, Location, MachineId, Power, Reading, Slot};
 
 use crate::apply::{self, Fallbacks};
@@ -14,24 +14,37 @@ use crate::verify;
 
 pub(crate) struct Azure {
     arm: Arm,
+    dialect: Arc<AzureDialect>,
+    backlogs: Backlogs,
     fallbacks: Fallbacks,
     power: PowerReader,
 }
 
 impl Azure {
-    pub(crate) fn new(arm: Arm) -> Self {
-        Self { arm, fallbacks: Fallbacks::default(), power: PowerReader::default() }
+    pub(crate) fn new(arm: Arm, dialect: AzureDialect, fallbacks: Fallbacks) -> Self {
+        Self {
+            arm,
+            dialect: Arc::new(dialect),
+            backlogs: Backlogs::default(),
+            fallbacks,
+            power: PowerReader::default(),
+        }
     }
 }
 
 #[async_trait]
 impl Provider for Azure {
     fn dialect(&self) -> Arc<dyn Dialect> {
-        Arc::new(AzureDialect)
+        self.dialect.clone()
     }
 
     async fn apply(&self, batch: &Batch, report: Report<'_>) {
-        apply::apply(&self.arm, &self.fallbacks, batch, report).await;
+        self.apply_explained(batch, &|disk, explained| report(disk, explained.outcome)).await;
+    }
+
+    async fn apply_explained(&self, batch: &Batch, report: ExplainedReport<'_>) {
+        let in_progress = self.backlogs.begin(batch);
+        apply::apply(&self.arm, &self.fallbacks, batch, in_progress.rank(), report).await;
     }
 
     async fn verify_volumes_are_attached(

@@ -1,6 +1,6 @@
 //! Where disks are: for many machines by listing, and for single disks by fresh reads.
 
-use berth_provider::{Urgency, read_in_groups};
+use berth_provider::{Rank, Urgency, read_in_groups};
 use berth_state::{DiskId, Failure, Location, MachineId, Reading, Slot};
 use futures::future::join_all;
 
@@ -35,11 +35,11 @@ async fn verify_pool(
     let listing = Listing::Pool(pool);
     let prefers_gets = urgency != Urgency::Background || !arm.may_list(&listing);
     if prefers_gets && vms.len() <= FEW && vms.iter().all(|vm| arm.may_watch(vm)) {
-        let lookups = join_all(vms.iter().map(|vm| arm.vm(vm, urgency))).await;
+        let lookups = join_all(vms.iter().map(|vm| arm.vm(vm, urgency.into()))).await;
         return lookups.into_iter().map(|vm| reading(vm).map(|vm| vm.slots())).collect();
     }
     let slots = |json: &[u8]| Vm::parse(json).map(|vm| vm.slots());
-    match arm.list(&listing, &vms, slots, urgency).await {
+    match arm.list(&listing, &vms, slots, urgency.into()).await {
         Ok(lookups) => lookups.into_iter().map(reading).collect(),
         Err(error) => vec![reading(Err(error)); vms.len()],
     }
@@ -52,7 +52,7 @@ pub(crate) async fn locate(
     disks: &[DiskId],
 ) -> Vec<(DiskId, Reading<Location>)> {
     let read_disk = async |disk: &DiskId| match disk_path(disk.as_str()) {
-        Ok(path) => reading(arm.disk(&path, Urgency::Shared).await),
+        Ok(path) => reading(arm.disk(&path, Rank::SHARED).await),
         Err(unserved) => Reading::Unknown(Failure::new(unserved)),
     };
     let records = join_all(disks.iter().map(read_disk)).await;
@@ -81,10 +81,13 @@ pub(crate) async fn locate(
 
 async fn read_vm(arm: &Arm, machine: &MachineId) -> Lookup<Vm> {
     let path = vm_path(machine.as_str()).map_err(|why| ArmError::NotSent(Failure::new(why)))?;
+    if path.is_stand_in() {
+        return Ok(None);
+    }
     if !arm.may_locate(&path) {
         return Err(ArmError::Throttled { retry_after: None });
     }
-    arm.vm(&path, Urgency::Shared).await
+    arm.vm(&path, Rank::SHARED).await
 }
 
 fn location(

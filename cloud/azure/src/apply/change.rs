@@ -21,7 +21,11 @@ pub(super) struct Options {
 #[derive(Debug, PartialEq)]
 pub(super) enum Action {
     Attach(Lun, Options),
-    Detach { force: bool },
+    Detach {
+        force: bool,
+    },
+    /// Leaves the entry out. A detach would be refused, as the disk does not exist.
+    Remove,
 }
 
 pub(super) struct Change {
@@ -67,6 +71,8 @@ pub(super) fn delta(vm: &VmPath, changes: &[Change]) -> Update {
                 disk_id,
                 detach_option: force.then_some(DetachOption::ForceDetach),
             }),
+            // Only a whole list can say this.
+            Action::Remove => {}
         }
     }
     Update::Delta(request)
@@ -82,9 +88,15 @@ pub(super) fn whole_list(path: &VmPath, vm: &Vm, changes: &[Change]) -> Result<U
         let mut fields: serde_json::Map<_, _> = serde_json::from_str(entry.json.get())
             .map_err(|_| Failure::new("one of the VM's disks cannot be read"))?;
         let change = changes.iter().find(|change| entry.disk == Some(change.disk.id()));
-        if let Some(Action::Detach { force }) = change.map(|change| &change.action) {
-            fields.insert("toBeDetached".into(), true.into());
-            fields.extend(force.then(|| ("detachOption".into(), json!(DetachOption::ForceDetach))));
+        match change.map(|change| &change.action) {
+            Some(Action::Remove) => continue,
+            Some(Action::Detach { force }) => {
+                fields.insert("toBeDetached".into(), true.into());
+                fields.extend(
+                    force.then(|| ("detachOption".into(), json!(DetachOption::ForceDetach))),
+                );
+            }
+            Some(Action::Attach(..)) | None => {}
         }
         data_disks.push(fields.into());
     }

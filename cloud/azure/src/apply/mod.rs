@@ -4,6 +4,7 @@
 //! An outcome thus always comes from a read made after the update, never from the update's reply.
 
 mod change;
+mod deleted;
 mod luns;
 mod plan;
 mod send;
@@ -13,7 +14,7 @@ mod tests;
 
 use std::time::Duration;
 
-use berth_provider::{Report, Urgency};
+use berth_provider::{ExplainedReport, Rank};
 use berth_state::{Batch, DiskId, Failure, Outcome};
 use futures::future::{join, join_all};
 use tokio::time::{Instant, sleep};
@@ -42,8 +43,14 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const STALE_AFTER: Duration = Duration::from_secs(2);
 const BUSY: &str = "the VM is still busy with an operation";
 
-pub(crate) async fn apply(arm: &Arm, fallbacks: &Fallbacks, batch: &Batch, report: Report<'_>) {
-    let refuse = |disk, why| report(disk, Outcome::Refused(Failure::new(why)));
+pub(crate) async fn apply(
+    arm: &Arm,
+    fallbacks: &Fallbacks,
+    batch: &Batch,
+    rank: Rank,
+    report: ExplainedReport<'_>,
+) {
+    let refuse = |disk, why| report(disk, Outcome::Refused(Failure::new(why)).into());
     let vm = match vm_path(batch.machine.as_str()) {
         Ok(vm) => vm,
         Err(unserved) => {
@@ -59,15 +66,14 @@ pub(crate) async fn apply(arm: &Arm, fallbacks: &Fallbacks, batch: &Batch, repor
             Err(unserved) => refuse(wish.disk(), unserved),
         }
     }
-    let urgency = Urgency::Pod(batch.priority);
     let mut job = Job {
         arm,
         batch,
         vm: &vm,
         report,
-        urgency,
+        rank,
         tasks,
-        sender: Sender::new(arm, fallbacks, &vm, urgency),
+        sender: Sender::new(arm, fallbacks, &vm, rank),
         turn: None,
         waiting_since: None,
     };
@@ -82,8 +88,8 @@ struct Job<'a> {
     arm: &'a Arm,
     batch: &'a Batch,
     vm: &'a VmPath,
-    report: Report<'a>,
-    urgency: Urgency,
+    report: ExplainedReport<'a>,
+    rank: Rank,
     /// Those not yet reported on.
     tasks: Vec<Task<'a>>,
     sender: Sender<'a>,
@@ -92,8 +98,8 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// Each round finishes a task, sends one of a bounded number of updates, or is part of a
-    /// bounded wait. An error is the outcome of every task that is left.
+    /// Each round finishes a task, sends one of a bounded number of updates, clears the suspects
+    /// that an update named, or is part of a bounded wait. An error is the outcome of every task that is left.
     async fn round(&mut self) -> Result<(), Outcome> {
         let vm = match self.look().await {
             Ok(Some(vm)) => vm,
@@ -106,6 +112,12 @@ impl Job<'_> {
         let before = self.tasks.len();
         let (plan, had_to_read) = self.decide(&vm).await;
         match plan {
+            Some(_) if self.sender.suspects.may_block(&vm) => {
+                match self.sender.suspects.removal(self.arm, &vm, self.rank).await {
+                    Some(removal) => self.send(&vm, removal).await,
+                    None => Ok(()),
+                }
+            }
             // The disks are known now, so the next look ends with the power state.
             Some(_) if had_to_read && self.is_guarded() => Ok(()),
             Some(plan) => self.send(&vm, plan).await,
@@ -119,8 +131,7 @@ impl Job<'_> {
         let step = |task: &Task<'_>| task.step_without_vm(machine);
         // A disk that was read beside the VM may have been read before it.
         self.forget_disks();
-        read_disks(self.arm, &mut self.tasks, self.urgency, |task| step(task) == Step::ReadDisk)
-            .await;
+        read_disks(self.arm, &mut self.tasks, self.rank, |task| step(task) == Step::ReadDisk).await;
         let mut outcomes = Vec::new();
         for task in &mut self.tasks {
             match step(task) {
@@ -140,10 +151,10 @@ impl Job<'_> {
     async fn look(&mut self) -> Lookup<Vm> {
         let is_waiting = self.waiting_since.is_some();
         let is_guarded = self.is_guarded();
-        let disks = read_disks(self.arm, &mut self.tasks, self.urgency, |task| {
+        let disks = read_disks(self.arm, &mut self.tasks, self.rank, |task| {
             !is_waiting && task.is_attach() && matches!(task.progress, Progress::Open)
         });
-        let vm = self.arm.vm(self.vm, self.urgency);
+        let vm = self.arm.vm(self.vm, self.rank);
         if is_guarded {
             // The power state must not age behind the other reads.
             disks.await;
@@ -165,7 +176,7 @@ impl Job<'_> {
         self.tasks.iter_mut().for_each(|task| task.observe(vm));
         let needs_disk = |task: &Task<'_>| task.step(&scene) == Step::ReadDisk;
         let had_to_read = self.tasks.iter().any(needs_disk);
-        read_disks(self.arm, &mut self.tasks, self.urgency, needs_disk).await;
+        read_disks(self.arm, &mut self.tasks, self.rank, needs_disk).await;
         let steps = self.tasks.iter().map(|task| (task, task.step(&scene))).collect();
         let (outcomes, plan) = plan::plan(steps, vm, self.batch, self.sender.limit());
         self.finish(outcomes);
@@ -179,7 +190,7 @@ impl Job<'_> {
             None => {
                 let queued = Instant::now();
                 let turn =
-                    self.arm.turn(self.vm, self.urgency).await.map_err(|error| error.outcome())?;
+                    self.arm.turn(self.vm, self.rank).await.map_err(|error| error.outcome())?;
                 let is_stale = queued.elapsed() > STALE_AFTER;
                 if is_stale {
                     self.forget_disks();
@@ -227,14 +238,14 @@ impl Job<'_> {
     fn finish(&mut self, outcomes: Vec<(DiskId, Outcome)>) {
         for (disk, outcome) in outcomes {
             for task in self.tasks.extract_if(.., |task| *task.id() == disk) {
-                (self.report)(&disk, task.honest(outcome.clone()));
+                (self.report)(&disk, self.sender.explain(task.honest(outcome.clone())));
             }
         }
     }
 
     fn finish_all(&mut self, outcome: &Outcome) {
         for task in self.tasks.drain(..) {
-            (self.report)(task.id(), task.honest(outcome.clone()));
+            (self.report)(task.id(), self.sender.explain(task.honest(outcome.clone())));
         }
     }
 }
@@ -242,13 +253,13 @@ impl Job<'_> {
 async fn read_disks(
     arm: &Arm,
     tasks: &mut [Task<'_>],
-    urgency: Urgency,
+    rank: Rank,
     is_wanted: impl Fn(&Task<'_>) -> bool,
 ) {
     let mut reads = Vec::new();
     for task in tasks {
         if task.disk.is_none() && is_wanted(task) {
-            reads.push(async { task.disk = Some(arm.disk(&task.path, urgency).await) });
+            reads.push(async { task.disk = Some(arm.disk(&task.path, rank).await) });
         }
     }
     join_all(reads).await;

@@ -14,6 +14,14 @@ pub(super) enum Purpose {
     Work,
     /// It goes last, since any other update that succeeds does as much.
     Reapply,
+    /// Removes the entries of disks that were deleted, which block every other update.
+    Remove,
+}
+
+impl Purpose {
+    pub(super) fn needs_whole_list(self) -> bool {
+        matches!(self, Self::Reapply | Self::Remove)
+    }
 }
 
 pub(super) struct Plan {

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use berth_provider::Urgency;
-use berth_state::{DiskId, Failure, Outcome};
+use berth_provider::Rank;
+use berth_state::{DiskId, ExplainedOutcome, Failure, Outcome};
 use tokio::time::Instant;
 
 use super::change;
+use super::deleted::Suspects;
 use super::plan::{Plan, Purpose};
 use super::task::{Progress, Task, Wish};
 use crate::arm::{Arm, ArmError, Cause, Ending, Rejection, Turn};
@@ -21,12 +22,16 @@ const LONGEST_BATCH: Duration = Duration::from_secs(900);
 /// How soon a permission that was granted meanwhile is noticed.
 const FALLBACK_LIFETIME: Duration = Duration::from_secs(600);
 
-/// The pools in which `attachDetachDataDisks` was refused and a whole-list update was not.
-pub(crate) struct Fallbacks(Recent<Pool, ()>);
+/// Where whole-list updates take the place of `attachDetachDataDisks`.
+pub(crate) struct Fallbacks {
+    everywhere: bool,
+    /// Those in which that call was refused and a whole-list update was not.
+    pools: Recent<Pool, ()>,
+}
 
-impl Default for Fallbacks {
-    fn default() -> Self {
-        Self(Recent::new(FALLBACK_LIFETIME))
+impl Fallbacks {
+    pub(crate) fn new(everywhere: bool) -> Self {
+        Self { everywhere, pools: Recent::new(FALLBACK_LIFETIME) }
     }
 }
 
@@ -44,32 +49,33 @@ pub(super) struct Sender<'a> {
     arm: &'a Arm,
     fallbacks: &'a Fallbacks,
     vm: &'a VmPath,
-    urgency: Urgency,
+    rank: Rank,
     route: Route,
     limit: Option<usize>,
+    /// What Azure said when it called the VM full.
+    why_full: Option<Failure>,
+    pub(super) suspects: Suspects,
     started: Instant,
     updates: u32,
     contentions: u32,
 }
 
 impl<'a> Sender<'a> {
-    pub(super) fn new(
-        arm: &'a Arm,
-        fallbacks: &'a Fallbacks,
-        vm: &'a VmPath,
-        urgency: Urgency,
-    ) -> Self {
-        let route = match fallbacks.0.get(&vm.pool) {
-            Some(()) => Route::WholeList { delta_refusal: None },
-            None => Route::Delta,
+    pub(super) fn new(arm: &'a Arm, fallbacks: &'a Fallbacks, vm: &'a VmPath, rank: Rank) -> Self {
+        let route = if fallbacks.everywhere || fallbacks.pools.get(&vm.pool).is_some() {
+            Route::WholeList { delta_refusal: None }
+        } else {
+            Route::Delta
         };
         Self {
             arm,
             fallbacks,
             vm,
-            urgency,
+            rank,
             route,
             limit: None,
+            why_full: None,
+            suspects: Suspects::default(),
             started: Instant::now(),
             updates: 0,
             contentions: 0,
@@ -79,6 +85,14 @@ impl<'a> Sender<'a> {
     /// How many disks the VM can hold, if Azure has said so.
     pub(super) fn limit(&self) -> Option<usize> {
         self.limit
+    }
+
+    pub(super) fn explain(&self, outcome: Outcome) -> ExplainedOutcome {
+        if outcome != Outcome::NodeFull {
+            return outcome.into();
+        }
+        let message = self.why_full.clone().unwrap_or_else(|| Failure::new("no LUN is free"));
+        ExplainedOutcome::node_full(message)
     }
 
     pub(super) fn check_bounds(&self) -> Result<(), Outcome> {
@@ -98,14 +112,14 @@ impl<'a> Sender<'a> {
         tasks: &mut [Task<'_>],
     ) -> Result<Vec<(DiskId, Outcome)>, Outcome> {
         let is_delta = matches!(self.route, Route::Delta | Route::DeltaOnly)
-            && plan.purpose != Purpose::Reapply;
+            && !plan.purpose.needs_whole_list();
         let update = if is_delta {
             change::delta(self.vm, &plan.changes)
         } else {
             change::whole_list(self.vm, vm, &plan.changes).map_err(Outcome::Refused)?
         };
         self.updates += 1;
-        let sent = self.arm.update(turn, self.vm, update, self.urgency).await;
+        let sent = self.arm.update(turn, self.vm, update, self.rank).await;
         let mut carried: Vec<_> =
             tasks.iter_mut().filter(|task| plan.carried.contains(task.id())).collect();
         let ending = match sent {
@@ -113,7 +127,7 @@ impl<'a> Sender<'a> {
                 self.note_sent(plan.purpose, &mut carried);
                 ending
             }
-            Err(ArmError::Rejected(rejection)) => match self.reroute(rejection, plan) {
+            Err(ArmError::Rejected(rejection)) => match self.reroute(rejection, vm, plan) {
                 Some(rejection) => Ending::Failed(rejection),
                 None => return Ok(Vec::new()),
             },
@@ -123,9 +137,9 @@ impl<'a> Sender<'a> {
         let progress = match (ending, plan.purpose) {
             // The disks that it carries are in doubt, so for them this becomes `Unknown`.
             (Ending::Pending, _) => return Err(Outcome::Refused(Failure::new(super::BUSY))),
-            (Ending::Succeeded, Purpose::Clear) => return Ok(Vec::new()),
+            (Ending::Succeeded, Purpose::Clear | Purpose::Remove) => return Ok(Vec::new()),
             (Ending::Succeeded, _) => Progress::Succeeded,
-            (Ending::Failed(rejection), _) if self.is_worth_a_retry(&rejection) => {
+            (Ending::Failed(rejection), _) if self.is_worth_a_retry(&rejection, vm) => {
                 return Ok(Vec::new());
             }
             (Ending::Failed(rejection), Purpose::Work) => {
@@ -133,6 +147,8 @@ impl<'a> Sender<'a> {
                 return Ok(Vec::new());
             }
             (Ending::Unseen(failure), Purpose::Work) => Progress::Unseen(failure),
+            (Ending::Failed(rejection), Purpose::Remove) => return Err(blocked(plan, &rejection)),
+            (Ending::Unseen(failure), Purpose::Remove) => return Err(blocked(plan, &failure)),
             (Ending::Failed(rejection), _) => return Ok(unmended(plan, &rejection)),
             (Ending::Unseen(failure), _) => return Ok(unmended(plan, &failure)),
         };
@@ -142,15 +158,15 @@ impl<'a> Sender<'a> {
 
     /// Changes the route if an immediate refusal calls for that. Gives the refusal to act on, or
     /// none if the same work is to go the other way.
-    fn reroute(&mut self, rejection: Rejection, plan: &Plan) -> Option<Rejection> {
+    fn reroute(&mut self, rejection: Rejection, vm: &Vm, plan: &Plan) -> Option<Rejection> {
         let names_a_disk = plan.carried.iter().any(|disk| rejection.names(disk));
         let rules_out_the_call = match rejection.cause() {
             Cause::Forbidden => true,
-            Cause::NotOffered => !names_a_disk,
+            Cause::NotOffered => !names_a_disk && !names_a_listed_disk(&rejection, vm),
             _ => false,
         };
         match &mut self.route {
-            _ if plan.purpose == Purpose::Reapply => Some(rejection),
+            _ if plan.purpose.needs_whole_list() => Some(rejection),
             Route::Delta if rules_out_the_call => {
                 self.route = Route::WholeList { delta_refusal: Some(rejection) };
                 None
@@ -177,19 +193,22 @@ impl<'a> Sender<'a> {
             && let Some(refusal) = delta_refusal.take()
         {
             tracing::info!(pool = %self.vm.pool, %refusal, "updating whole disk lists instead of attachDetachDataDisks");
-            self.fallbacks.0.insert(self.vm.pool.clone(), ());
+            self.fallbacks.pools.insert(self.vm.pool.clone(), ());
         }
     }
 
     /// Whether a fresh read, or what this rejection taught, leads to a better update.
-    fn is_worth_a_retry(&mut self, rejection: &Rejection) -> bool {
+    fn is_worth_a_retry(&mut self, rejection: &Rejection, vm: &Vm) -> bool {
         match rejection.cause() {
-            Cause::Full { limit: Some(limit) } => self.limit.replace(limit) != Some(limit),
+            Cause::Full { limit } => {
+                self.why_full = Some(Failure::new(rejection));
+                limit.is_some_and(|limit| self.limit.replace(limit) != Some(limit))
+            }
             Cause::Contention => {
                 self.contentions += 1;
                 self.contentions <= MAX_CONTENTIONS
             }
-            _ => false,
+            _ => self.suspects.learn_from(rejection, vm),
         }
     }
 
@@ -198,9 +217,8 @@ impl<'a> Sender<'a> {
     fn blame(&self, rejection: &Rejection, vm: &Vm, carried: &mut [&mut Task<'_>]) {
         let cause = rejection.cause();
         let is_named = |task: &Task<'_>| rejection.names(task.id());
-        let mut listed = vm.data_disks.iter().filter_map(|entry| entry.disk.as_ref());
         let names_none = !carried.iter().any(|task| is_named(task));
-        let names_a_bystander = names_none && listed.any(|disk| rejection.names(disk));
+        let names_a_bystander = names_none && names_a_listed_disk(rejection, vm);
         let blames_all = carried.len() == 1
             || names_a_bystander
             || cause == Cause::Contention
@@ -226,6 +244,19 @@ impl<'a> Sender<'a> {
             });
         }
     }
+}
+
+fn names_a_listed_disk(rejection: &Rejection, vm: &Vm) -> bool {
+    vm.data_disks.iter().filter_map(|entry| entry.disk.as_ref()).any(|disk| rejection.names(disk))
+}
+
+fn blocked(plan: &Plan, cause: &dyn std::fmt::Display) -> Outcome {
+    let names: Vec<_> = plan.changes.iter().map(|change| change.disk.name.as_str()).collect();
+    Outcome::Refused(Failure::new(format!(
+        "the VM takes no update while it lists deleted disks ({}); remove them from its data disks, \
+         which Berth could not: {cause}",
+        names.join(", ")
+    )))
 }
 
 fn unmended(plan: &Plan, cause: &dyn std::fmt::Display) -> Vec<(DiskId, Outcome)> {

@@ -136,7 +136,9 @@ impl Rejection {
             (Some(403), _) => Cause::Forbidden,
             (Some(401), _) | (_, "ScopeLocked") => Cause::Frozen,
             _ if message.contains("marked for deletion") => Cause::Frozen,
-            _ if message.contains("not supported") => Cause::NotOffered,
+            _ if message.contains("not supported") || message.contains("not enabled") => {
+                Cause::NotOffered
+            }
             (Some(404 | 405 | 501), _)
             | (_, "InvalidResourceType" | "NoRegisteredProviderFound" | "UnsupportedAction") => {
                 Cause::NotOffered
@@ -153,6 +155,11 @@ impl Rejection {
     /// Whether a right is missing, be it for the call or for something that the call links to.
     pub(crate) fn lacks_a_right(&self) -> bool {
         self.status == Some(StatusCode::FORBIDDEN)
+    }
+
+    /// Whether something that the call needs does not exist. That may be any disk of the VM.
+    pub(crate) fn misses_something(&self) -> bool {
+        self.status == Some(StatusCode::NOT_FOUND) || self.code().ends_with("NotFound")
     }
 
     /// Whether the error mentions this disk, by its name alone or within an ID.

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use berth_provider::Urgency;
+use berth_provider::Rank;
+use berth_provider::replies::{AtMost, MAX_PAGE_BYTES, MAX_RESOURCE_BYTES};
 use berth_state::Failure;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -16,6 +17,8 @@ use crate::id::VmPath;
 
 /// 25,000 VMs, in the smallest pages that Azure is known to send.
 const MAX_PAGES: u32 = 500;
+/// Ten times the largest page that Azure is known to send.
+const MAX_VMS_IN_A_PAGE: usize = 10_000;
 const LONGEST_LISTING: Duration = Duration::from_secs(600);
 /// Its first page is this old when the caller gets it.
 const LONGEST_GLANCE: Duration = Duration::from_secs(5);
@@ -25,7 +28,7 @@ const LONGEST_GLANCE: Duration = Duration::from_secs(5);
 struct Page<'a> {
     /// Each VM is parsed alone, so that an odd one spoils no other.
     #[serde(borrow)]
-    value: Vec<&'a RawValue>,
+    value: AtMost<&'a RawValue, MAX_VMS_IN_A_PAGE>,
     next_link: Option<String>,
 }
 
@@ -74,7 +77,7 @@ impl Arm {
     ) -> Glance<T> {
         let mut census = Census::new(vms, parse);
         let may_go_on = || self.can_spare_pages(listing, 1);
-        let paged = self.page_through(listing, &mut census, Urgency::Shared, may_go_on);
+        let paged = self.page_through(listing, &mut census, Rank::SHARED, may_go_on);
         let ended = timeout(LONGEST_GLANCE, paged).await;
         Glance {
             found: vms.iter().map(|vm| census.lookup(vm).ok().flatten()).collect(),
@@ -89,11 +92,11 @@ impl Arm {
         listing: &Listing,
         vms: &[VmPath],
         parse: fn(&[u8]) -> serde_json::Result<T>,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<Vec<Lookup<T>>, ArmError> {
         let mut census = Census::new(vms, parse);
         let paged =
-            timeout(LONGEST_LISTING, self.page_through(listing, &mut census, urgency, || true));
+            timeout(LONGEST_LISTING, self.page_through(listing, &mut census, rank, || true));
         paged.await.map_err(|_| cut_short("took over ten minutes"))??;
         Ok(vms.iter().map(|vm| census.lookup(vm)).collect())
     }
@@ -102,7 +105,7 @@ impl Arm {
         &self,
         listing: &Listing,
         census: &mut Census<'_, T>,
-        urgency: Urgency,
+        rank: Rank,
         may_go_on: impl Fn() -> bool,
     ) -> Result<(), ArmError> {
         let subscription = match listing {
@@ -117,15 +120,16 @@ impl Arm {
             if !may_go_on() {
                 return Err(ArmError::Throttled { retry_after: None });
             }
-            budget.lists.reserve(urgency).await?;
-            let reply = match self.read(subscription, &call, draft, urgency).await {
+            budget.lists.reserve_ranked(rank).await?;
+            self.reserve_read(&budget, &call, rank).await?;
+            let reply = match self.send(&budget.lists, &call, draft, MAX_PAGE_BYTES).await {
                 // The scale set or the resource group is gone.
                 Err(error) if number == 0 && error.is_not_found() => return Ok(()),
                 reply => reply?,
             };
             let page: Page<'_> = serde_json::from_slice(&reply.body)
                 .map_err(|_| ArmError::unreadable("a page of VMs"))?;
-            page.value.iter().for_each(|vm| census.count(vm.get().as_bytes()));
+            page.value.entries.iter().for_each(|vm| census.count(vm.get().as_bytes()));
             let link = page.next_link.filter(|link| !link.is_empty());
             let Some(link) = link.filter(|_| !census.is_complete()) else {
                 return Ok(());
@@ -147,8 +151,9 @@ impl<'a, T: Clone> Census<'a, T> {
         let identity = serde_json::from_slice::<Identity>(json).ok();
         match identity.and_then(|identity| VmPath::parse(&identity.id)) {
             Some(vm) if self.wanted.contains(&vm) => {
-                let parsed = (self.parse)(json).map_err(|_| ArmError::unreadable("the VM"));
-                self.found.insert(vm, parsed);
+                let fits = json.len() <= MAX_RESOURCE_BYTES;
+                let parsed = fits.then(|| (self.parse)(json).ok()).flatten();
+                self.found.insert(vm, parsed.ok_or_else(|| ArmError::unreadable("the VM")));
             }
             Some(_) => {}
             None => self.has_stranger = true,

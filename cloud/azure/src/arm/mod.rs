@@ -12,7 +12,9 @@ mod subscriptions;
 use std::sync::Arc;
 
 use berth_provider::http::{Endpoint, Http, Reply};
-use berth_provider::{Accounts, Bucket, CallResult, Host, SetupError, Urgency};
+use berth_provider::replies::MAX_RESOURCE_BYTES;
+use berth_provider::{Accounts, Bucket, CallResult, Host, Rank, SetupError};
+use bytes::Bytes;
 use reqwest::StatusCode;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, IF_MATCH};
 
@@ -59,25 +61,25 @@ impl Arm {
         })
     }
 
-    pub(crate) async fn vm(&self, vm: &VmPath, urgency: Urgency) -> Lookup<Vm> {
+    pub(crate) async fn vm(&self, vm: &VmPath, rank: Rank) -> Lookup<Vm> {
         let call = Call { name: "GetVirtualMachine", quota: Some((Meter::Get, vm.to_string())) };
         let draft = self.requests.get_vm(vm).await?;
-        let reply = self.read(&vm.pool.group.subscription, &call, draft, urgency);
+        let reply = self.read(&vm.pool.group.subscription, &call, draft, rank);
         lookup(reply.await, "the VM", Vm::parse)
     }
 
-    pub(crate) async fn disk(&self, disk: &DiskPath, urgency: Urgency) -> Lookup<Disk> {
+    pub(crate) async fn disk(&self, disk: &DiskPath, rank: Rank) -> Lookup<Disk> {
         let call = Call { name: "GetDisk", quota: None };
         let draft = self.requests.get_disk(disk).await?;
-        let reply = self.read(&disk.group.subscription, &call, draft, urgency);
+        let reply = self.read(&disk.group.subscription, &call, draft, rank);
         lookup(reply.await, "the disk", Disk::parse)
     }
 
-    pub(crate) async fn turn(&self, vm: &VmPath, urgency: Urgency) -> Result<Turn, ArmError> {
+    pub(crate) async fn turn(&self, vm: &VmPath, rank: Rank) -> Result<Turn, ArmError> {
         let subscription =
             self.subscriptions.get(&vm.pool.group.subscription).map_err(ArmError::NotSent)?;
         self.pacer.take(&(Meter::Update, vm.to_string())).await?;
-        subscription.writes.reserve(urgency).await?;
+        subscription.writes.reserve_ranked(rank).await?;
         Ok(Turn(subscription))
     }
 
@@ -87,7 +89,7 @@ impl Arm {
         turn: Turn,
         vm: &VmPath,
         update: Update,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<Ending, ArmError> {
         let name = match update {
             Update::Delta(_) => "AttachDetachDataDisks",
@@ -95,8 +97,12 @@ impl Arm {
         };
         let call = Call { name, quota: Some((Meter::Update, vm.to_string())) };
         let draft = self.requests.update(vm, update).await?;
-        match self.send(&turn.0.writes, &call, draft).await {
-            Ok(accepted) => Ok(self.follow(vm, &accepted, urgency).await),
+        match self.send(&turn.0.writes, &call, draft, MAX_RESOURCE_BYTES).await {
+            Ok(mut accepted) => {
+                // A large body would keep other replies waiting for as long as the operation runs.
+                accepted.body = Bytes::new();
+                Ok(self.follow(vm, &accepted, rank).await)
+            }
             Err(ArmError::Unclear(failure)) => Ok(Ending::Unseen(failure)),
             Err(error) => Err(error),
         }
@@ -107,18 +113,33 @@ impl Arm {
         subscription: &str,
         call: &Call,
         draft: Draft,
-        urgency: Urgency,
+        rank: Rank,
     ) -> Result<Reply, ArmError> {
         let subscription = self.subscriptions.get(subscription).map_err(ArmError::NotSent)?;
+        self.reserve_read(&subscription, call, rank).await?;
+        self.send(&subscription.reads, call, draft, MAX_RESOURCE_BYTES).await
+    }
+
+    async fn reserve_read(
+        &self,
+        subscription: &Subscription,
+        call: &Call,
+        rank: Rank,
+    ) -> Result<(), ArmError> {
         if let Some(quota) = &call.quota {
             self.pacer.take(quota).await?;
         }
-        subscription.reads.reserve(urgency).await?;
-        self.send(&subscription.reads, call, draft).await
+        Ok(subscription.reads.reserve_ranked(rank).await?)
     }
 
     /// The caller has reserved its place in `bucket`.
-    async fn send(&self, bucket: &Bucket, call: &Call, draft: Draft) -> Result<Reply, ArmError> {
+    async fn send(
+        &self,
+        bucket: &Bucket,
+        call: &Call,
+        draft: Draft,
+        reply_limit: usize,
+    ) -> Result<Reply, ArmError> {
         let authorization = self.tokens.authorization().await.map_err(ArmError::NotSent)?;
         let mut request =
             self.http.request(draft.method, &draft.url).header(AUTHORIZATION, authorization);
@@ -130,9 +151,13 @@ impl Arm {
         }
         // Last, so that nothing waits between the check of the lease and the request.
         let admission = bucket.admit_reserved().await?;
-        let reply = self.http.send(request).await;
+        let reply = self.http.send_within(request, reply_limit).await;
         let result = reply.as_ref().map_or(CallResult::Failed, |reply| self.note(call, reply));
-        admission.finish(call.name, result);
+        if reply.as_ref().is_ok_and(names_a_used_up_quota) {
+            admission.finish(call.name, result);
+        } else {
+            admission.finish_for_account(call.name, result);
+        }
         tracing::debug!(call = call.name, path = draft.url.path(), ?result, "called Azure");
         match reply? {
             reply if reply.status.is_success() => Ok(reply),
@@ -163,11 +188,23 @@ impl Arm {
 }
 
 /// Compute lists the headroom of each policy, as in `Microsoft.Compute/UpdateVMResource;0`.
-fn only_the_resource_is_throttled(reply: &Reply) -> bool {
+fn used_up_policies(reply: &Reply) -> impl Iterator<Item = &str> {
     let headers = reply.headers.get_all("x-ms-ratelimit-remaining-resource");
-    let policies =
-        headers.iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
-    let mut used_up = policies.filter_map(|policy| policy.trim().strip_suffix(";0")).peekable();
+    let policies = headers
+        .into_iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|value| value.split(','));
+    policies.filter_map(|policy| policy.trim().strip_suffix(";0"))
+}
+
+/// Such a quota counts only calls of this one's kind. Other throttling may be about any.
+fn names_a_used_up_quota(reply: &Reply) -> bool {
+    used_up_policies(reply).next().is_some()
+        || reply.header("x-ms-ratelimit-remaining-subscription-writes") == Some("0")
+}
+
+fn only_the_resource_is_throttled(reply: &Reply) -> bool {
+    let mut used_up = used_up_policies(reply).peekable();
     used_up.peek().is_some() && used_up.all(|policy| policy.contains("Resource"))
 }
 

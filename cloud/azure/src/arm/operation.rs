@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_provider::Urgency;
+use berth_provider::Rank;
 use berth_provider::http::Reply;
 use berth_state::Failure;
 use reqwest::StatusCode;
@@ -44,7 +44,7 @@ enum Monitor {
 }
 
 impl Arm {
-    pub(super) async fn follow(&self, vm: &VmPath, accepted: &Reply, urgency: Urgency) -> Ending {
+    pub(super) async fn follow(&self, vm: &VmPath, accepted: &Reply, rank: Rank) -> Ending {
         let unseen =
             |why| Ending::Unseen(Failure::new(format!("Azure accepted the update, but {why}")));
         let (monitor, link) =
@@ -68,7 +68,7 @@ impl Arm {
                 pause => sleep(pause).await,
             }
             let reply =
-                self.read(&vm.pool.group.subscription, &call, Draft::get(url.clone()), urgency);
+                self.read(&vm.pool.group.subscription, &call, Draft::get(url.clone()), rank);
             let polled = reply.await.and_then(|reply| {
                 requested = reply.retry_after();
                 monitor.ending(&reply)

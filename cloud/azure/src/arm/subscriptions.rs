@@ -18,9 +18,9 @@ pub(super) struct Subscription {
 impl Subscription {
     pub(super) fn new(budget: &Budget) -> Self {
         Self {
-            reads: budget.bucket(READS),
-            writes: budget.bucket(WRITES),
-            lists: budget.bucket(LISTS),
+            reads: budget.separate_bucket(READS),
+            writes: budget.separate_bucket(WRITES),
+            lists: budget.separate_bucket(LISTS),
         }
     }
 }

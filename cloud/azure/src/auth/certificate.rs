@@ -18,6 +18,8 @@ const NOT_PEM: &str = "it is not a PEM file with a certificate and an unencrypte
 
 pub(super) struct Certificate {
     thumbprint: String,
+    /// In Base64. A login by subject name and issuer needs it.
+    chain: Vec<String>,
     key: EncodingKey,
 }
 
@@ -33,15 +35,16 @@ impl Certificate {
 
     /// In a chain, the client's own certificate is the first.
     fn parse(pem: &str) -> Result<Self, &'static str> {
-        let certificate = block(pem, "CERTIFICATE").ok_or(NOT_PEM)?;
-        let certificate = STANDARD.decode(certificate).map_err(|_| NOT_PEM)?;
+        let chain: Vec<_> = blocks(pem, "CERTIFICATE").collect();
+        let certificate = STANDARD.decode(chain.first().ok_or(NOT_PEM)?).map_err(|_| NOT_PEM)?;
         let key = ["PRIVATE KEY", "RSA PRIVATE KEY"].into_iter().find_map(|label| {
-            let key = block(pem, label)?;
+            let key = blocks(pem, label).next()?;
             Some(format!("-----BEGIN {label}-----\n{key}\n-----END {label}-----\n"))
         });
         let key = EncodingKey::from_rsa_pem(key.ok_or(NOT_PEM)?.as_bytes());
         Ok(Self {
             thumbprint: URL_SAFE_NO_PAD.encode(Sha256::digest(certificate)),
+            chain,
             key: key.map_err(|_| "its key is not an unencrypted RSA key")?,
         })
     }
@@ -49,6 +52,7 @@ impl Certificate {
     pub(super) fn assertion(&self, client: &str, audience: &str) -> Result<Secret, Failure> {
         let mut header = Header::new(Algorithm::PS256);
         header.x5t_s256 = Some(self.thumbprint.clone());
+        header.x5c = Some(self.chain.clone());
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
         let now = now.unwrap_or_default().as_secs();
         let claims = json!({
@@ -65,11 +69,14 @@ impl Certificate {
     }
 }
 
-/// The Base64 of the first block with this label.
-fn block(pem: &str, label: &str) -> Option<String> {
-    let (_, rest) = pem.split_once(&format!("-----BEGIN {label}-----"))?;
-    let (body, _) = rest.split_once(&format!("-----END {label}-----"))?;
-    Some(body.split_whitespace().collect())
+/// The Base64 of each block with this label.
+fn blocks(mut pem: &str, label: &str) -> impl Iterator<Item = String> {
+    std::iter::from_fn(move || {
+        let (_, rest) = pem.split_once(&format!("-----BEGIN {label}-----"))?;
+        let (body, rest) = rest.split_once(&format!("-----END {label}-----"))?;
+        pem = rest;
+        Some(body.split_whitespace().collect())
+    })
 }
 
 #[cfg(test)]
@@ -102,6 +109,18 @@ mod tests {
             let thumbprint = URL_SAFE_NO_PAD.encode(Sha256::digest(certificate.der()));
             assert_eq!(token.unwrap().header.x5t_s256, Some(thumbprint));
         }
+    }
+
+    #[test]
+    fn the_assertion_carries_the_whole_chain() {
+        let keys =
+            [KeyPair::generate_for(&PKCS_RSA_SHA256), KeyPair::generate()].map(Result::unwrap);
+        let chain =
+            keys.each_ref().map(|key| CertificateParams::default().self_signed(key).unwrap());
+        let pem = [chain[0].pem(), chain[1].pem(), keys[0].serialize_pem()].concat();
+        let assertion = Certificate::parse(&pem).unwrap().assertion("client", "audience").unwrap();
+        let header = jsonwebtoken::decode_header(assertion.secret()).unwrap();
+        assert_eq!(header.x5c_der().unwrap().unwrap(), chain.map(|it| it.der().to_vec()));
     }
 
     #[test]

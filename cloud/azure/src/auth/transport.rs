@@ -7,6 +7,7 @@ use azure_identity_core::error::{Error, ErrorKind};
 use azure_identity_core::http::headers::Headers;
 use azure_identity_core::http::{AsyncRawResponse, HttpClient, Method, Request};
 use berth_provider::http::{Http, Reply};
+use berth_provider::replies::MAX_RESOURCE_BYTES;
 use berth_provider::steady;
 use berth_state::Failure;
 use bytes::Bytes;
@@ -32,7 +33,7 @@ impl HttpClient for LoginTransport {
         for (name, value) in request.headers().iter() {
             outgoing = outgoing.header(name.as_str(), value.as_str());
         }
-        let reply = self.0.send(outgoing).await;
+        let reply = self.0.send_within(outgoing, MAX_RESOURCE_BYTES).await;
         let reply = reply.map_err(|error| failed(Failure::new(error)))?;
         if !reply.status.is_success() {
             return Err(failed(refusal(&reply)));

@@ -17,8 +17,11 @@ pub(super) const TOKEN_FILE: &str = "aadFederatedTokenFile";
 pub(super) const USER_ASSIGNED: &str = "userAssignedIdentityID";
 pub(super) const USE_MANAGED: &str = "useManagedIdentityExtension";
 pub(super) const USE_WORKLOAD: &str = "useFederatedWorkloadIdentityExtension";
+pub(super) const SUBSCRIPTION: &str = "subscriptionId";
+pub(super) const GROUP: &str = "resourceGroup";
+pub(super) const VM_TYPE: &str = "vmType";
 
-const FIELDS: [&str; 10] = [
+const FIELDS: [&str; 13] = [
     CLOUD,
     RESOURCE_MANAGER,
     TENANT,
@@ -29,6 +32,9 @@ const FIELDS: [&str; 10] = [
     USER_ASSIGNED,
     USE_MANAGED,
     USE_WORKLOAD,
+    SUBSCRIPTION,
+    GROUP,
+    VM_TYPE,
 ];
 
 /// The fields that Berth uses and that have a value.

@@ -1,10 +1,11 @@
 //! Where Azure is and how to log in. Flags beat the environment, which beats `azure.json`.
 
 mod file;
+mod secret;
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use berth_provider::http::Endpoint;
 use berth_provider::{Environment, SetupError, text};
@@ -12,6 +13,8 @@ use berth_provider::{Environment, SetupError, text};
 use self::file::{File, FileError};
 use crate::Args;
 use crate::auth::{Login, Proof};
+use crate::id::ResourceGroup;
+use crate::node_names::NodeNames;
 
 #[derive(Debug)]
 pub(crate) struct Config {
@@ -19,6 +22,7 @@ pub(crate) struct Config {
     pub(crate) login: Login,
     /// What tokens are asked for. It stays the cloud's own behind a gateway.
     pub(crate) scope: String,
+    pub(crate) node_names: NodeNames,
 }
 
 struct Cloud {
@@ -48,16 +52,21 @@ static CLOUDS: [Cloud; 3] = [
 
 impl Config {
     pub(crate) fn load(args: &Args, environment: &Environment) -> Result<Self, SetupError> {
-        let named = args.azure_config.clone();
-        let named = named.filter(|path| !path.as_os_str().is_empty());
-        let sources = Sources::read(environment, named.or_else(|| default_path(environment)))?;
+        let Some(path) = file_path(args, environment) else {
+            return Self::of(args, &Sources::without_file(environment));
+        };
+        let text = text::read(&path).map_err(|error| SetupError(error.to_string()))?;
+        Self::of(args, &Sources::parse(environment, path.display().to_string(), &text)?)
+    }
+
+    fn of(args: &Args, sources: &Sources<'_>) -> Result<Self, SetupError> {
         let resource_manager = first_endpoint([
             ("--azure-resource-manager-endpoint", args.azure_resource_manager_endpoint.clone()),
             (file::RESOURCE_MANAGER, sources.file.get(file::RESOURCE_MANAGER)),
         ])?;
         let authority = first_endpoint([
             ("--azure-authority-host", args.azure_authority_host.clone()),
-            ("AZURE_AUTHORITY_HOST", environment.get("AZURE_AUTHORITY_HOST")),
+            ("AZURE_AUTHORITY_HOST", sources.environment.get("AZURE_AUTHORITY_HOST")),
         ])?;
         let cloud = sources.cloud([&resource_manager, &authority])?;
         let or_usual =
@@ -66,12 +75,14 @@ impl Config {
             resource_manager: or_usual(resource_manager, cloud.resource_manager)?,
             login: sources.login(or_usual(authority, cloud.authority)?)?,
             scope: format!("{}/.default", cloud.resource_manager),
+            node_names: sources.node_names(),
         })
     }
 }
 
-fn default_path(environment: &Environment) -> Option<PathBuf> {
-    let named = environment.get("AZURE_CREDENTIAL_FILE").map(PathBuf::from);
+fn file_path(args: &Args, environment: &Environment) -> Option<PathBuf> {
+    let named = args.azure_config.clone().filter(|path| !path.as_os_str().is_empty());
+    let named = named.or_else(|| environment.get("AZURE_CREDENTIAL_FILE").map(PathBuf::from));
     named.or_else(|| environment.usual_file("/etc/kubernetes/azure.json"))
 }
 
@@ -100,20 +111,30 @@ const TOKEN_FILE: Setting = ("AZURE_FEDERATED_TOKEN_FILE", file::TOKEN_FILE);
 
 struct Sources<'a> {
     environment: &'a Environment,
-    path: Option<PathBuf>,
+    /// Where the file came from, for messages.
+    origin: Option<String>,
     file: File,
+    /// Nobody named this file, so it must not displace an identity that the environment gives.
+    prefers_environment: bool,
 }
 
 impl<'a> Sources<'a> {
-    fn read(environment: &'a Environment, path: Option<PathBuf>) -> Result<Self, SetupError> {
-        let file = match &path {
-            Some(path) => {
-                let text = text::read(path).map_err(|error| SetupError(error.to_string()))?;
-                File::parse(&text).map_err(|error| unusable(Some(path), &error))?
-            }
-            None => File::default(),
-        };
-        Ok(Self { environment, path, file })
+    fn without_file(environment: &'a Environment) -> Self {
+        Self { environment, origin: None, file: File::default(), prefers_environment: false }
+    }
+
+    fn parse(environment: &'a Environment, origin: String, text: &str) -> Result<Self, SetupError> {
+        let file = File::parse(text).map_err(|error| unusable(&origin, &error))?;
+        Ok(Self { origin: Some(origin), file, ..Self::without_file(environment) })
+    }
+
+    fn node_names(&self) -> NodeNames {
+        let group = self.file.get(file::SUBSCRIPTION).zip(self.file.get(file::GROUP));
+        let vm_type = self.file.get(file::VM_TYPE);
+        NodeNames::new(
+            group.and_then(|(subscription, name)| ResourceGroup::new(&subscription, &name)),
+            vm_type.is_some_and(|it| it.eq_ignore_ascii_case("standard")),
+        )
     }
 
     /// The cloud that is named, or else the one that an endpoint belongs to.
@@ -136,6 +157,11 @@ impl<'a> Sources<'a> {
 
     /// The order is the disk driver's, so that its file gives Berth the same identity.
     fn login(&self, authority: Endpoint) -> Result<Login, SetupError> {
+        if self.prefers_environment
+            && let Ok(login) = Self::without_file(self.environment).login(authority.clone())
+        {
+            return Ok(login);
+        }
         let use_workload = self.is_on(file::USE_WORKLOAD)?;
         let use_managed = self.is_on(file::USE_MANAGED)?;
         let proof = if use_workload || self.environment.get(TOKEN_FILE.0).is_some() {
@@ -146,7 +172,8 @@ impl<'a> Sources<'a> {
             Proof::Secret(secret.into())
         } else if let Some(path) = self.get(CERTIFICATE) {
             Proof::Certificate(path.into())
-        } else if let (None, None, Some(client)) = (&self.path, self.get(TENANT), self.get(CLIENT))
+        } else if let (None, None, Some(client)) =
+            (&self.origin, self.get(TENANT), self.get(CLIENT))
         {
             return self.managed_identity(Some(client));
         } else {
@@ -199,21 +226,14 @@ impl<'a> Sources<'a> {
 
     fn is_on(&self, field: &'static str) -> Result<bool, SetupError> {
         let switch = self.file.is_on(field);
-        switch.map_err(|error| unusable(self.path.as_deref(), &error))
+        switch.map_err(|error| unusable(self.file_name(), &error))
     }
 
-    fn file_name(&self) -> String {
-        file_name(self.path.as_deref())
+    fn file_name(&self) -> &str {
+        self.origin.as_deref().unwrap_or("the file given to --azure-config")
     }
 }
 
-fn file_name(path: Option<&Path>) -> String {
-    path.map_or_else(
-        || "the file given to --azure-config".to_owned(),
-        |path| path.display().to_string(),
-    )
-}
-
-fn unusable(path: Option<&Path>, error: &FileError) -> SetupError {
-    SetupError(format!("cannot use {}: {error}", file_name(path)))
+fn unusable(origin: &str, error: &FileError) -> SetupError {
+    SetupError(format!("cannot use {origin}: {error}"))
 }

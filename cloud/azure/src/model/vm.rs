@@ -1,5 +1,6 @@
 //! A VM of any kind.
 
+use berth_provider::replies::AtMost;
 use berth_state::{DiskId, Power, Slot};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -7,6 +8,9 @@ use serde_json::value::RawValue;
 
 use super::Lun;
 use crate::id::DiskPath;
+
+/// Four times as many as there are LUNs.
+const MAX_DATA_DISKS: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Vm {
@@ -48,7 +52,7 @@ impl Vm {
         let view = properties.instance_view.unwrap_or_default();
         let storage = properties.storage_profile;
         let boot = storage.os_disk.and_then(|disk| disk.managed_disk).unwrap_or_default();
-        let entries = storage.data_disks.into_iter().flatten();
+        let entries = storage.data_disks.unwrap_or_default().entries.into_iter();
         let state = properties.provisioning_state.unwrap_or_default();
         Ok(Self {
             etag,
@@ -207,7 +211,7 @@ struct StatusOnly {
 #[serde(rename_all = "camelCase")]
 struct StorageProfile {
     os_disk: Option<OsDisk>,
-    data_disks: Option<Vec<Box<RawValue>>>,
+    data_disks: Option<AtMost<Box<RawValue>, MAX_DATA_DISKS>>,
 }
 
 #[derive(Deserialize)]

@@ -108,3 +108,17 @@ async fn a_race_for_a_shared_disk_with_shares_left_is_not_a_holder() {
     let outcome = azure.attach_with(&azure.node(8), &disk, |a| a.shared = true).await;
     assert_refused(&outcome, "ConflictingUserInput");
 }
+
+#[tokio::test]
+async fn a_full_vm_is_reported_in_azures_words() {
+    let azure = Azure::plain().await;
+    let message = azure.why_full(&azure.node(0), &azure.arm.add_disk()).await;
+    assert!(message.contains("attached to a VM of this size is 0"), "{message}");
+}
+
+#[tokio::test]
+async fn only_a_block_volume_is_shared() {
+    let expected =
+        ["Block ROX", "Block RWX", "Block RWO RWX", "Block ROX RWX", "Block RWO ROX RWX"];
+    assert_eq!(Azure::plain().await.shared_volumes(), expected);
+}

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use berth_azure::Flags;
 use berth_contract::TestHost;
 use berth_sim::{CallKind, Cloud, DeltaCall, Fault, FaultRule, Quirks};
 use berth_state::Outcome;
 
-use crate::support::{Azure, KINDS, assert_refused, in_every_azure};
+use crate::support::{Azure, KINDS, args, assert_refused, in_every_azure};
 
 #[tokio::test]
 async fn the_fallback_is_taken_however_the_call_is_refused_and_then_remembered() {
@@ -27,6 +28,43 @@ async fn the_fallback_is_taken_however_the_call_is_refused_and_then_remembered()
         assert_eq!(azure.arm.holders(&disk), []);
         assert_eq!(azure.count("AttachDetachDataDisks"), 1, "{refusal:?}");
     }
+}
+
+#[tokio::test]
+async fn the_fallback_is_taken_where_the_call_is_not_enabled() {
+    for (status, code, message) in [
+        (
+            400,
+            "BadRequest",
+            "The subscription is not enabled for using the attach detach data disks API.",
+        ),
+        (
+            409,
+            "OperationNotAllowed",
+            "The attach detach data disks API is not enabled for the region.",
+        ),
+    ] {
+        let azure = Azure::plain().await;
+        azure.arm.set_delta_call(DeltaCall::Refused { status, code });
+        azure.arm.set_delta_refusal_message(message);
+        let (node, disk) = (azure.node(8), azure.arm.add_disk());
+        assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
+    }
+}
+
+#[tokio::test]
+async fn a_flag_selects_whole_lists_from_the_start() {
+    let mut azure = Azure::plain().await;
+    let mut flags = Flags::from(args(&azure.arm));
+    flags.azure_whole_list_updates = true;
+    let environment = azure.arm.berth_env().into_iter().collect();
+    azure.fixture.provider = flags.connect_in(&environment, azure.host.clone()).await.unwrap();
+    let (node, disk) = (azure.node(8), azure.arm.add_disk());
+
+    assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));
+    assert_eq!(azure.detach(&node, &disk).await, Outcome::Detached);
+
+    assert_eq!((azure.count("AttachDetachDataDisks"), azure.count("PatchVm")), (0, 2));
 }
 
 #[tokio::test]

@@ -1,10 +1,14 @@
 //! Callers that ask more often than Azure allows.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use berth_contract::TestHost;
-use berth_sim::{CallKind, Cloud, Fault, FaultRule, Machine, Power as Switch, Quirks, VmKind};
+use berth_contract::{TestHost, eventually};
+use berth_sim::{
+    CallKind, Cloud, Disk, Fault, FaultRule, Machine, Power as Switch, Quirks, VmKind,
+};
 use berth_state::{Location, Power, Reading};
+use futures::future::{Either, join_all, select};
 
 use crate::support::{Azure, skip};
 
@@ -126,4 +130,34 @@ async fn watching_a_stopped_vm_leaves_reads_for_its_detach() {
         azure.power(&node).await;
     }
     assert!((19..30).contains(&azure.count("GetVm")));
+}
+
+#[tokio::test]
+async fn disks_that_do_not_exist_hold_up_no_other_vm() {
+    let azure = Azure::plain().await;
+    let stem = azure.arm.add_disk().handle;
+    let stuck = (0..60).map(|vm| {
+        let missing = (0..84).map(|disk| Disk { handle: format!("{stem}-{vm}-{disk}") });
+        azure.batch(
+            &azure.arm.add_machine(&format!("stuck-{vm}"), 8),
+            &Vec::from_iter(missing),
+            &[],
+        )
+    });
+    let stuck: Vec<_> = stuck.collect();
+    let (node, disk) = (azure.node(8), azure.arm.add_disk());
+    let healthy = async {
+        eventually(async || azure.reads() > 130).await;
+        azure.attach(&node, &disk).await
+    };
+
+    let stuck = pin!(join_all(stuck.iter().map(|batch| azure.apply(batch))));
+    let Either::Right((outcome, _)) = select(stuck, pin!(healthy)).await else {
+        panic!("the healthy disk came last");
+    };
+
+    assert_eq!(outcome, azure.truly_attached(&node, &disk));
+    // Counted in reads of the others, so that the speed of this machine does not matter.
+    let calls = azure.arm.calls().into_iter();
+    assert!(calls.filter(|call| call.status == 404).count() < 1000);
 }

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::support::{Azure, args};
+use crate::support::{Azure, args, assert_refused};
 
 /// Logs in at the simulator, and gets every ARM reply from `reply`.
 async fn azure_that_answers(
@@ -57,7 +57,15 @@ async fn a_reply_without_end_is_cut_off() {
     let chunk = Ok::<_, String>(Bytes::from(vec![b' '; 1 << 20]));
     let endless =
         move |_| Body::from_stream(futures::stream::repeat(chunk.clone())).into_response();
-    assert_unknown(&azure_that_answers(endless).await, "64 MiB").await;
+    let azure = azure_that_answers(endless).await;
+    assert_unknown(&azure, "over 64 MiB").await;
+    assert_refused(&azure.attach(&azure.node(8), &azure.arm.add_disk()).await, "over 4 MiB");
+}
+
+#[tokio::test]
+async fn a_page_of_countless_tiny_entries_is_not_parsed() {
+    let azure = azure_that_answers(|_| Json(json!({"value": vec![0; 20_000]})).into_response());
+    assert_unknown(&azure.await, "a page of VMs cannot be read").await;
 }
 
 #[tokio::test]
@@ -88,4 +96,21 @@ async fn an_empty_reply_or_a_proxys_404_detaches_nothing() {
         assert!(matches!(azure.power(&node).await, Reading::Unknown(_)));
         assert!(matches!(azure.verify(&node).await, Reading::Unknown(_)));
     }
+}
+
+#[tokio::test]
+async fn a_used_up_quota_for_listings_pauses_no_power_read() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let azure = azure_that_answers(move |_| {
+        if calls.fetch_add(1, Ordering::Relaxed) > 0 {
+            let missing = json!({"error": {"code": "ResourceNotFound"}});
+            return (StatusCode::NOT_FOUND, Json(missing)).into_response();
+        }
+        let policy = ("x-ms-ratelimit-remaining-resource", "Microsoft.Compute/HighCostGet3Min;0");
+        // Longer than any test, so that a read which waited for it would never end.
+        (StatusCode::TOO_MANY_REQUESTS, [policy, ("retry-after", "1800")]).into_response()
+    })
+    .await;
+    assert_unknown(&azure, "quota").await;
+    assert_eq!(azure.power(&azure.node(8)).await, Reading::NotFound);
 }

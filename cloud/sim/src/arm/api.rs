@@ -115,7 +115,7 @@ fn serve(tenant: &mut Tenant, request: &Request, changes: &mut Vec<Change>) -> R
         Route::GetInstanceView => Ok(Json(tenant.instance_view(tenant.vm(key)?)).into_response()),
         Route::GetDisk => {
             tenant.check_containers(key)?;
-            match tenant.disks.get(key) {
+            match tenant.disks.get(key).filter(|disk| !disk.unfindable) {
                 None => Err(Error::not_found("ResourceNotFound", &request.path)),
                 Some(disk) if disk.forbidden => Err(Error::forbidden(
                     "AuthorizationFailed",

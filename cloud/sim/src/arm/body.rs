@@ -21,6 +21,8 @@ pub(super) struct Arrival {
 pub(super) struct Plan {
     pub(super) attach: Vec<Arrival>,
     pub(super) detach: Vec<(String, Departure)>,
+    /// Those of `detach` that a whole list leaves out.
+    pub(super) omitted: Vec<String>,
     /// Entries that stay, as a whole list states them anew.
     pub(super) restate: Vec<Arrival>,
 }
@@ -48,7 +50,7 @@ impl Update {
         Ok(Self::Delta(Plan {
             attach: attach.collect(),
             detach: detach.collect(),
-            restate: Vec::new(),
+            ..Plan::default()
         }))
     }
 
@@ -81,8 +83,8 @@ impl Update {
                 (_, None) => plan.attach.push(disk.clone()),
             }
         }
-        let dropped = unmentioned.into_iter().map(|entry| entry.spelling.clone());
-        (plan.detach).extend(dropped.map(|id| (id, Departure::Graceful)));
+        plan.omitted = unmentioned.into_iter().map(|entry| entry.spelling.clone()).collect();
+        (plan.detach).extend(plan.omitted.iter().map(|id| (id.clone(), Departure::Graceful)));
         plan
     }
 

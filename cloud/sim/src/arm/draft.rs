@@ -82,7 +82,15 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// Drops the entry if its disk does not exist, and says whether it did.
+    pub(super) fn drop_if_deleted(&mut self, id: &str) -> bool {
+        let is_deleted = self.disk(id).is_err();
+        self.entries.retain(|entry| !is_deleted || entry.disk != Key::new(id));
+        is_deleted
+    }
+
     pub(super) fn restate(&mut self, stated: &Arrival) -> Result<()> {
+        self.disk(&stated.id)?;
         let Some(entry) = self.entry(&stated.id) else {
             return Ok(());
         };

@@ -116,6 +116,7 @@ pub(super) struct ManagedDisk {
     /// The id of a deleted VM that `managedBy` may still name, and when it was deleted.
     pub(super) orphaned_by: Option<(String, Instant)>,
     pub(super) forbidden: bool,
+    pub(super) unfindable: bool,
     /// The answer to every attach.
     pub(super) refusal: Option<Error>,
     pub(super) busy: bool,
@@ -130,6 +131,7 @@ impl ManagedDisk {
             boots: None,
             orphaned_by: None,
             forbidden: false,
+            unfindable: false,
             refusal: None,
             busy: false,
         }

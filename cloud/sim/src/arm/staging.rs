@@ -83,6 +83,11 @@ impl Arm {
         self.tenant().delta_call = answer;
     }
 
+    /// Words a [`DeltaCall::Refused`].
+    pub fn set_delta_refusal_message(&self, message: &'static str) {
+        self.tenant().delta_refusal = Some(message);
+    }
+
     /// The default is 50.
     pub fn set_page_size(&self, size: usize) {
         self.tenant().page_size = Some(size.max(1));
@@ -105,6 +110,21 @@ impl Arm {
     /// Makes the VM `Failed`, listing a disk that it does not hold. Returns the entry's LUN.
     pub fn leave_failed_entry(&self, machine: &Machine, disk: &Disk) -> Result<u8, SimError> {
         Ok(self.tenant().leave_failed_entry(&machine.into(), disk)?)
+    }
+
+    /// Makes the VM `Failed`, listing a disk that has been deleted since its attach failed. An update
+    /// that names the disk gets a 404. With `leftover_breaks_updates`, so does every other, save a
+    /// whole list that leaves the disk out.
+    pub fn leave_deleted_entry(&self, machine: &Machine) -> Result<Disk, SimError> {
+        let disk = self.add_disk();
+        self.leave_failed_entry(machine, &disk)?;
+        self.tenant().disks.remove(&Key::from(&disk));
+        Ok(disk)
+    }
+
+    /// Makes reads of the disk answer that it does not exist. It stays where it is.
+    pub fn set_disk_unfindable(&self, disk: &Disk, unfindable: bool) {
+        self.edit_disk(disk, |disk| disk.unfindable = unfindable);
     }
 
     /// Fails the next operation to end on this VM, which then reads `Failed` until one succeeds.

@@ -24,6 +24,7 @@ pub(super) struct Tenant {
     pub(super) operations: Operations,
     pub(super) quirks: Quirks,
     pub(super) delta_call: DeltaCall,
+    pub(super) delta_refusal: Option<&'static str>,
     pub(super) release_lag: Duration,
     pub(super) page_size: Option<usize>,
     pub(super) failing_page: Option<usize>,

@@ -90,7 +90,11 @@ impl Tenant {
             }
             DeltaCall::Refused { status, code } => {
                 let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
-                Err(Error::new(status, code, "The action is not supported."))
+                Err(Error::new(
+                    status,
+                    code,
+                    self.delta_refusal.unwrap_or("The action is not supported."),
+                ))
             }
         }
     }
@@ -129,7 +133,11 @@ impl Tenant {
         let mut draft = Draft::new(self, vm);
         let mut errors = Vec::new();
         errors.extend(plan.restate.iter().filter_map(|disk| draft.restate(disk).err()));
-        errors.extend((plan.detach.iter()).filter_map(|(id, how)| draft.detach(id, *how).err()));
+        for (id, how) in &plan.detach {
+            if !(plan.omitted.contains(id) && draft.drop_if_deleted(id)) {
+                errors.extend(draft.detach(id, *how).err());
+            }
+        }
         if !quirks.leftover_breaks_updates {
             draft.retry_leftovers_but(&plan.attach);
         } else if let Err(error) = draft.check_leftovers() {

@@ -1,0 +1,66 @@
+//! The VM of a node that has no `azure://` providerID. Like the disk driver, Berth takes the VM of the
+//! node's name in the resource group of `azure.json`.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use berth_provider::lock;
+use berth_state::{MachineId, NodeId, Unserved};
+
+use crate::id::{ResourceGroup, VmPath};
+
+const MAX_GUESSES: usize = 100_000;
+/// A scale set ends its nodes' names in the instance ID, in this many digits of base 36.
+const INSTANCE_DIGITS: usize = 6;
+
+#[derive(Debug, Default)]
+pub(crate) struct NodeNames {
+    group: Option<ResourceGroup>,
+    /// `vmType` rules scale sets out.
+    are_all_standalone: bool,
+    guesses: Mutex<HashSet<MachineId>>,
+}
+
+impl NodeNames {
+    pub(crate) fn new(group: Option<ResourceGroup>, are_all_standalone: bool) -> Self {
+        Self { group, are_all_standalone, guesses: Mutex::default() }
+    }
+
+    pub(crate) fn guess(&self, node: &NodeId) -> Result<MachineId, Unserved> {
+        let refuse = |why| Unserved(format!("the Node has no azure:// providerID, and {why}"));
+        let group = self.group.as_ref().ok_or_else(|| {
+            refuse(
+                "azure.json has no valid subscriptionId and resourceGroup to find its VM by name",
+            )
+        })?;
+        if !self.are_all_standalone && may_be_in_a_scale_set(node.as_str()) {
+            return Err(refuse(
+                "its name is like those in a scale set; set the providerID, or set vmType to \
+                 standard in azure.json if the VM is standalone",
+            ));
+        }
+        let vm = VmPath::standalone(group, node.as_str()).filter(|vm| !vm.is_stand_in());
+        let machine = vm.ok_or_else(|| refuse("its name cannot be that of a VM"))?.id();
+        let mut guesses = lock(&self.guesses);
+        if guesses.len() >= MAX_GUESSES && !guesses.contains(&machine) {
+            return Err(refuse("Berth has met too many such nodes; restart it"));
+        }
+        guesses.insert(machine.clone());
+        Ok(machine)
+    }
+
+    /// A providerID names this VM.
+    pub(crate) fn confirm(&self, machine: &MachineId) {
+        lock(&self.guesses).remove(machine);
+    }
+
+    pub(crate) fn is_guess(&self, machine: &MachineId) -> bool {
+        lock(&self.guesses).contains(machine)
+    }
+}
+
+/// The first digit stays 0 for 60 million instances.
+fn may_be_in_a_scale_set(node: &str) -> bool {
+    let digits = node.as_bytes().last_chunk::<INSTANCE_DIGITS>();
+    digits.is_some_and(|digits| digits[0] == b'0' && digits.iter().all(u8::is_ascii_alphanumeric))
+}
