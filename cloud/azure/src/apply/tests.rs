@@ -41,6 +41,9 @@ fn a_disk_that_may_be_mounted_is_never_cleared() {
     {
         assert_eq!(step(&task(Wish::Attach(&attach), &[holder]), &vm), expected);
     }
+    let mut not_found = task(Wish::Attach(&attach), &[]);
+    not_found.disk = Some(Ok(None));
+    assert_eq!(step(&not_found, &vm), Step::Reapply);
 }
 
 #[test]
