@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use berth_provider::{Rank, read_in_groups};
+use berth_provider::{Rank, read_power_in_groups};
 use berth_state::{MachineId, Power, Reading};
 use futures::future::join_all;
 use tokio::time::Instant;
@@ -54,7 +54,7 @@ impl PowerReader {
             Some(_) => Listing::Pool(vm.pool.clone()),
             None => Listing::Statuses { subscription: vm.pool.group.subscription.clone() },
         };
-        read_in_groups(machines, vm_path, listing_of, |listing, vms| {
+        read_power_in_groups(machines, vm_path, listing_of, |listing, vms| {
             self.read_group(arm, listing, vms)
         })
         .await

@@ -6,8 +6,9 @@
 
 use std::time::Duration;
 
-use berth_provider::{Rank, Urgency};
+use berth_provider::{Caveat, Rank, Urgency};
 use berth_state::{DiskId, Failure};
+use futures::future::join_all;
 use tokio::time::sleep;
 
 use crate::api::{Api, Error, Kind};
@@ -19,6 +20,8 @@ const NEVER_USED: &str = "provisioning";
 /// The driver's word, which it never changes to "attached".
 const USED: &str = "attaching";
 
+/// The driver labels every new disk or none, so a sample tells.
+const SAMPLED_DISKS: usize = 50;
 const CONFIRMING_READS: usize = 10;
 const BETWEEN_CONFIRMING_READS: Duration = Duration::from_secs(1);
 
@@ -68,4 +71,19 @@ pub(crate) async fn replace_after_use(api: &Api, disk: &DiskId) {
     {
         tracing::warn!(%disk, %failure, "cannot label a detached disk as used");
     }
+}
+
+/// A warning if the driver labels disks, since its attaches then need one more right.
+pub(crate) async fn caveat(api: &Api, disks: &[DiskId]) -> Option<Caveat> {
+    let paths = disks.iter().filter_map(|disk| DiskPath::parse(disk.as_str()).ok());
+    let reads = paths.take(SAMPLED_DISKS).map(async |path| api.disk(&path, Rank::SHARED).await);
+    let mut found = join_all(reads).await.into_iter().flatten().flatten();
+    found.any(|disk| disk.labels.contains_key(LABEL)).then(|| {
+        Caveat::new(
+            format!(
+                "the driver labels disks with {LABEL}, and the right to change that was not tested"
+            ),
+            "Allow Berth compute.disks.setLabels, or it refuses to attach new disks.",
+        )
+    })
 }

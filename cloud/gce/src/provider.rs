@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use berth_provider::{Backlogs, ExplainedReport, Provider, Report, Urgency};
+use berth_provider::{Backlogs, Caveat, ExplainedReport, Provider, Report, Urgency};
 use berth_state::{Batch, Dialect, DiskId, Location, MachineId, Outcome, Power, Reading, Slot};
 use futures::future::{join, join_all};
 
@@ -61,6 +61,10 @@ impl Provider for Gce {
         disks: &[DiskId],
     ) -> Vec<(DiskId, Reading<Location>)> {
         disks.iter().cloned().zip(read::locate(&self.api, machine, disks).await).collect()
+    }
+
+    async fn caveats(&self, disks: &[DiskId]) -> Vec<Caveat> {
+        cleanup_label::caveat(&self.api, disks).await.into_iter().collect()
     }
 
     async fn power(&self, machines: &[MachineId]) -> Vec<(MachineId, Reading<Power>)> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use berth_provider::{Rank, read_in_groups};
+use berth_provider::{Rank, read_in_groups, read_power_in_groups};
 use berth_state::{DiskId, Location, MachineId, Power, Reading, Slot};
 use futures::future::join_all;
 
@@ -40,7 +40,7 @@ pub(crate) async fn power(api: &Api, machines: &[MachineId]) -> Vec<(MachineId, 
         let instances = join_all(confirmed).await;
         instances.into_iter().map(|it| it.map(|instance| instance.power())).collect()
     };
-    read_in_groups(machines, InstancePath::parse, |path| path.zone.clone(), read).await
+    read_power_in_groups(machines, InstancePath::parse, |path| path.zone.clone(), read).await
 }
 
 /// One reading for each of `paths`, which share a zone.

@@ -31,7 +31,7 @@ pub use budget::{
 };
 pub use environment::Environment;
 pub use queue::{Rank, Urgency};
-pub use readings::{Page, TooManyPages, all_pages, read_in_groups};
+pub use readings::{Page, TooManyPages, all_pages, read_in_groups, read_power_in_groups};
 pub use secret::SecretKey;
 pub use wording::steady;
 

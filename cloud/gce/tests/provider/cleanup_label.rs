@@ -82,3 +82,12 @@ async fn the_label_stays_without_the_lease() {
     assert_refused(&google.attach(&node, &disk).await, "lease");
     assert!(changes(&google).is_empty());
 }
+
+#[tokio::test]
+async fn the_right_to_label_is_pointed_out_only_where_the_driver_labels_disks() {
+    let google = Google::start().await;
+    let disks = [google.gce.add_disk(), just_provisioned(&google, google.gce.add_disk())];
+    let ids = disks.map(|disk| google.disk_id(&disk));
+    assert_eq!(google.provider.caveats(&ids[..1]).await, []);
+    assert!(google.provider.caveats(&ids).await[0].advice.contains("compute.disks.setLabels"));
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_contract::eventually;
-use berth_sim::{CallKind, Cloud, Fault, FaultRule};
+use berth_sim::{CallKind, Cloud, Fault, FaultRule, Gce};
 use berth_state::{Location, Outcome, Power, Reading};
 use futures::future::{join, join_all};
 
@@ -51,4 +51,14 @@ async fn a_throttled_listing_of_operations_or_attach_pauses_no_power_read() {
         assert!(matches!(google.attach(&node, &disk).await, Outcome::Throttled { .. }));
         assert_eq!(google.power(&node).await, Reading::Found(Power::Running));
     }
+}
+
+#[tokio::test]
+async fn a_throttled_project_holds_up_no_power_read_in_another() {
+    let google = Google::start().await;
+    let nodes = [google.gce.add_machine_in("other", Gce::ZONE, "far", 8), google.node("near")];
+    google.gce.inject(FaultRule::new(LONG_PAUSE).times(1));
+    google.power(&nodes[0]).await;
+    let readings = google.power_all(&nodes).await;
+    assert!(matches!(readings[..], [Reading::Unknown(_), Reading::Found(_)]), "{readings:?}");
 }
