@@ -18,9 +18,10 @@ pub(crate) const CA_BUNDLE: &str = "AWS_CA_BUNDLE";
 pub(crate) fn client_trusting(bundle: &Path) -> Result<SharedHttpClient, SetupError> {
     let unusable = |cause: String| SetupError(format!("cannot use {CA_BUNDLE}: {cause}"));
     let pem = text::read(bundle).map_err(|error| unusable(error.to_string()))?;
-    if !holds_only_authorities(&pem) {
+    let pem = usable_certificates(&pem);
+    if pem.is_empty() {
         let path = bundle.display();
-        return Err(unusable(format!("{path} must hold valid PEM certificates")));
+        return Err(unusable(format!("{path} holds no valid PEM certificate")));
     }
     let store = TrustStore::default().with_pem_certificate(pem);
     let tls = TlsContext::builder().with_trust_store(store).build();
@@ -34,11 +35,15 @@ pub(crate) fn client_trusting(bundle: &Path) -> Result<SharedHttpClient, SetupEr
     }))
 }
 
-/// The SDK panics on a certificate that it cannot parse.
-fn holds_only_authorities(pem: &str) -> bool {
-    let mut roots = RootCertStore::empty();
-    let mut certificates = CertificateDer::pem_slice_iter(pem.as_bytes());
-    certificates.all(|parsed| parsed.is_ok_and(|it| roots.add(it).is_ok())) && !roots.is_empty()
+/// The SDK panics on a certificate that it cannot parse. The stock driver skips such a one.
+fn usable_certificates(pem: &str) -> String {
+    let is_usable = |block: &&str| {
+        let mut roots = RootCertStore::empty();
+        let mut certificates = CertificateDer::pem_slice_iter(block.as_bytes());
+        certificates.all(|parsed| parsed.is_ok_and(|it| roots.add(it).is_ok())) && !roots.is_empty()
+    };
+    let blocks = pem.split_inclusive("-----END CERTIFICATE-----").filter(is_usable);
+    blocks.flat_map(|block| [block, "\n"]).collect()
 }
 
 #[cfg(test)]
@@ -61,6 +66,8 @@ mod tests {
 
     use super::*;
     use crate::Ebs;
+
+    const BROKEN: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
 
     /// Puts TLS in front of the simulator, and gives the new endpoint.
     async fn behind_tls(ec2: &Ec2, identity: &CertifiedKey<KeyPair>) -> String {
@@ -92,7 +99,8 @@ mod tests {
         let endpoint = behind_tls(&ec2, &ours).await;
         let file = tempfile::NamedTempFile::new().unwrap();
         for (trusted, expected) in [(&ours, true), (&other, false)] {
-            fs::write(&file, trusted.cert.pem().replace('\n', "\r\n")).unwrap();
+            let bundle = format!("# Ours\n{BROKEN}{}", trusted.cert.pem());
+            fs::write(&file, bundle.replace('\n', "\r\n")).unwrap();
             let key =
                 Credentials::new(Ec2::ACCESS_KEY_ID, Ec2::SECRET_ACCESS_KEY, None, None, "test");
             let config = SdkConfig::builder()
@@ -109,7 +117,7 @@ mod tests {
     #[test]
     fn a_bundle_that_cannot_be_used_is_named() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        for text in ["", "text", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"] {
+        for text in ["", "text", BROKEN] {
             fs::write(&file, text).unwrap();
             let error = client_trusting(file.path()).unwrap_err().0;
             assert!(error.contains(CA_BUNDLE) && error.contains("PEM"), "{error}");
