@@ -54,19 +54,26 @@ impl Berth {
         Some((response.status().as_u16(), response.text().await.ok()?))
     }
 
-    /// The sum of the series of a metric whose labels hold `labels`.
+    /// The sum of the series of a metric whose labels hold `labels`. A family with no series is left
+    /// out of a scrape and counts as 0, so only the reference can tell that its name is right.
     pub async fn metric(&self, name: &str, labels: &str) -> f64 {
-        let (_, text) = self.get("metrics").await.unwrap_or_default();
+        self.scraped(name, labels).await.expect("the scrape succeeds")
+    }
+
+    async fn scraped(&self, name: &str, labels: &str) -> Option<f64> {
+        assert!(is_in_reference(name), "docs/reference.md lists no metric {name}");
+        let (_, text) = self.get("metrics").await.filter(|(status, _)| *status == 200)?;
         let series = text
             .lines()
             .filter_map(|line| line.strip_prefix(name))
             .filter(|rest| rest.starts_with(['{', ' ']) && rest.contains(labels));
-        series.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+        series.map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).sum()
     }
 
+    /// Also waits for a Berth that does not listen yet.
     pub async fn metric_reaches(&self, name: &str, labels: &str, least: u32) {
         eventually(&format!("{name} {labels} is {least}"), async || {
-            self.metric(name, labels).await >= least.into()
+            self.scraped(name, labels).await.is_some_and(|value| value >= least.into())
         })
         .await;
     }
@@ -88,6 +95,16 @@ impl Berth {
     pub async fn logs(&self, words: &str) {
         eventually(&format!("berth logs {words:?}"), async || self.log().contains(words)).await;
     }
+}
+
+fn is_in_reference(name: &str) -> bool {
+    let reference = include_str!("../../docs/reference.md");
+    let section = reference.split("\n## ").find(|section| section.starts_with("Metrics"));
+    let histogram = ["_seconds_count", "_seconds_sum", "_seconds_bucket"]
+        .iter()
+        .find_map(|suffix| Some(format!("{}_seconds", name.strip_suffix(suffix)?)));
+    let row = format!("\n| `{}` |", histogram.as_deref().unwrap_or(name));
+    section.is_some_and(|section| section.contains(&row))
 }
 
 impl Deref for Berth {
