@@ -1,7 +1,10 @@
 //! Starting, stopping, logging and probing.
 
+use std::panic::AssertUnwindSafe;
+
 use berth_sim::{Arm, Ec2, VmKind};
 use berth_tests::{Berth, Scene, User, eventually};
+use futures::FutureExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -125,6 +128,16 @@ async fn missing_or_wrong_credentials_end_the_start_with_one_message() {
         failure(scene.command("run"), scene.plane.kubeconfig_with_token("wrong", "wrong")).await;
     assert!(message.contains("401 Unauthorized"), "{message}");
 
+    // The file holds the server's certificate, and then that of its issuer.
+    let chain = std::fs::read_to_string(scene.plane.path("apiserver.crt")).unwrap();
+    let own = chain.split_inclusive("-----END CERTIFICATE-----\n").next().unwrap();
+    std::fs::write(scene.plane.path("own.crt"), own).unwrap();
+    let config = std::fs::read_to_string(scene.plane.kubeconfig(User::Berth)).unwrap();
+    let pinned = scene.plane.path("pinned.kubeconfig");
+    std::fs::write(&pinned, config.replace("apiserver.crt", "own.crt")).unwrap();
+    let message = failure(scene.command("run"), pinned).await;
+    assert!(message.contains("the server's own certificate"), "{message}");
+
     let mut command = scene.command("run");
     command
         .env_remove("AWS_SECRET_ACCESS_KEY")
@@ -132,4 +145,18 @@ async fn missing_or_wrong_credentials_end_the_start_with_one_message() {
         .env("HOME", scene.plane.path("nowhere"));
     let message = failure(command, scene.plane.kubeconfig(User::Berth)).await;
     assert!(message.contains("no usable AWS credentials"), "{message}");
+}
+
+#[tokio::test]
+async fn a_test_cannot_read_zero_from_a_misspelt_metric_or_a_failed_scrape() {
+    let scene = Scene::aws().await;
+    let mut berth = scene.berth(&[]).await;
+    let read = async |berth: &Berth, name| {
+        AssertUnwindSafe(berth.metric(name, "")).catch_unwind().await.ok()
+    };
+    assert_eq!(read(&berth, "berth_repairs_total").await, Some(0.0));
+    assert_eq!(read(&berth, "berth_repair_total").await, None);
+    berth.signal(Signal::KILL);
+    berth.exited().await;
+    assert_eq!(read(&berth, "berth_repairs_total").await, None);
 }

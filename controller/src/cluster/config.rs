@@ -99,8 +99,15 @@ fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
     let anchor = |file: &mut String| *file = folder.join(&*file).display().to_string();
     for cluster in config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
         cluster.certificate_authority.iter_mut().for_each(anchor);
+        cluster.certificate_authority_data =
+            cluster.certificate_authority_data.as_deref().and_then(unbroken);
     }
     for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        user.client_certificate_data = user.client_certificate_data.as_deref().and_then(unbroken);
+        user.client_key_data = user
+            .client_key_data
+            .as_ref()
+            .and_then(|key| Some(unbroken(key.expose_secret())?.into()));
         let command = user
             .exec
             .as_mut()
@@ -115,6 +122,11 @@ fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
         files.into_iter().flatten().for_each(anchor);
     }
     Ok(config)
+}
+
+/// kubectl takes base64 that is broken into lines, and takes an empty value for none. kube does neither.
+fn unbroken(base64: &str) -> Option<String> {
+    Some(base64.split_ascii_whitespace().collect()).filter(|joined: &String| !joined.is_empty())
 }
 
 /// The YAML parser quotes the lines around a fault, and those may hold a token or a key.
@@ -185,6 +197,29 @@ users:
                 load_bytes(saved.as_bytes(), None).await.1.unwrap().auth_info.token.unwrap();
             assert_eq!(token.expose_secret(), "hunter2");
         }
+    }
+
+    #[tokio::test]
+    async fn base64_may_be_broken_into_lines_or_left_empty() {
+        // A PEM block that holds the bytes 1, 2 and 3.
+        let lines = "|\n      LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0tCkFRSUQKLS0tLS1FTkQgQ0VSVElGSUNBVEUtLS0t\n      LQo=\n";
+        let with = |data: &str| {
+            let cluster = format!(
+                "- name: k\n  cluster:\n    server: https://127.0.0.1:6443\n    certificate-authority-data: {data}"
+            );
+            let config = KUBECONFIG
+                .replace("- {name: k, cluster: {server: 'https://127.0.0.1:6443'}}\n", &cluster);
+            format!("{config}    client-certificate-data: {data}    client-key-data: {data}")
+        };
+        let config = load_bytes(with(lines).as_bytes(), None).await.1.unwrap();
+        assert_eq!(config.root_cert, Some(vec![vec![1, 2, 3]]));
+        let user = config.auth_info;
+        let joined: String = lines[1..].split_whitespace().collect();
+        assert_eq!(user.client_certificate_data.unwrap(), joined);
+        assert_eq!(user.client_key_data.unwrap().expose_secret(), joined);
+
+        let config = load_bytes(with("''\n").as_bytes(), None).await.1.unwrap();
+        assert_eq!((config.root_cert, config.auth_info.client_certificate_data), (None, None));
     }
 
     #[tokio::test]

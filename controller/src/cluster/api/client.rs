@@ -56,6 +56,20 @@ pub(super) fn without_secrets(error: &kube::Error) -> String {
         }
         kube::Error::ProxyProtocolUnsupported { .. }
         | kube::Error::ProxyProtocolDisabled { .. } => "its proxy must be an HTTP proxy".into(),
-        _ => with_causes(error),
+        _ => with_remedy(with_causes(error)),
     }
+}
+
+/// Go trusts a server whose own certificate is among the authorities. rustls does not.
+fn with_remedy(cause: String) -> String {
+    let remedy = if cause.contains("UnknownIssuer") {
+        "certificate-authority must hold the authority that signed the server's certificate, as the \
+         ConfigMap kube-root-ca.crt does; kubectl also takes the server's own certificate, and Berth does not"
+    } else if cause.contains("CaUsedAsEndEntity") {
+        "the server's own certificate is marked as an authority, which kubectl takes and Berth does \
+         not; give the server a certificate with CA:FALSE"
+    } else {
+        return cause;
+    };
+    format!("{cause}; {remedy}")
 }
