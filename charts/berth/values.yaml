@@ -25,11 +25,15 @@ aws:
 
 azure:
   enabled: false
-  # Credentials: workload identity, an azure.json from one of the two places below, or both.
+  # Credentials: workload identity, an azure.json from one of the three places below, or both.
   workloadIdentity:
     clientId: ""
     # Defaults to the cluster's tenant.
     tenantId: ""
+  # The disk driver's own Secret as NAMESPACE/NAME, usually kube-system/azure-cloud-provider. The
+  # chart grants the right to read that one Secret.
+  driverSecret: ""
+  # A Secret in the release's namespace, which is mounted.
   configSecret:
     name: ""
     key: cloud-config
@@ -71,6 +75,19 @@ resources:
 priorityClassName: system-cluster-critical
 # Some clusters admit that class outside kube-system only where a ResourceQuota names it.
 priorityQuota: true
+
+# Give Berth's requests the priority that the API server gives those of the stock controller.
+flowSchemas: true
+
+# For a machine's identity where pods cannot reach the instance metadata service. Each replica then
+# needs a node of its own with httpPort free, and the NetworkPolicy usually has no effect.
+hostNetwork: false
+# Defaults to the cluster's DNS, or with hostNetwork to the node's.
+dnsPolicy: ""
+# Entries for the pod's /etc/hosts, such as {ip: 10.0.0.4, hostnames: [management.azure.com]}.
+hostAliases: []
+# Of /healthz, /readyz and /metrics.
+httpPort: 8080
 
 serviceAccount:
   create: true

@@ -35,6 +35,8 @@ rules:
       - external-attacher-leader-ebs-csi-aws-com
       - external-attacher-leader-disk-csi-azure-com
       - external-attacher-leader-pd-csi-storage-gke-io
+  # For Azure, to read the disk driver's own configuration:
+  # - {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: [azure-cloud-provider]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

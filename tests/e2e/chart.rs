@@ -22,6 +22,10 @@ fn template(values: &str) -> Output {
     helm.arg(repository().join("charts/berth")).output().unwrap()
 }
 
+fn arguments_of(pod: &Value) -> impl Iterator<Item = &str> {
+    pod["spec"]["containers"][0]["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap())
+}
+
 struct Release<'a>(&'a Scene);
 
 impl Release<'_> {
@@ -50,27 +54,36 @@ impl Release<'_> {
         .await
     }
 
+    async fn token(&self) -> String {
+        let path = "/api/v1/namespaces/berth/serviceaccounts/berth/token";
+        let reply = self.0.api.create(path, json!({"spec": {}})).await;
+        reply["status"]["token"].as_str().unwrap().into()
+    }
+
     async fn kubeconfig(&self) -> PathBuf {
-        let reply = self
-            .0
-            .api
-            .create("/api/v1/namespaces/berth/serviceaccounts/berth/token", json!({"spec": {}}))
-            .await;
-        self.0.plane.kubeconfig_with_token(
-            &format!("chart-{}", fastrand::u64(..)),
-            reply["status"]["token"].as_str().unwrap(),
-        )
+        let name = format!("chart-{}", fastrand::u64(..));
+        self.0.plane.kubeconfig_with_token(&name, &self.token().await)
+    }
+
+    /// The priority level at which the API server serves a read by the chart's service account.
+    async fn priority_of(&self, path: &str) -> Value {
+        let config = std::fs::read(self.kubeconfig().await).unwrap();
+        let config: Value = serde_json::from_slice(&config).unwrap();
+        let server = config["clusters"][0]["cluster"]["server"].as_str().unwrap();
+        let roots = std::fs::read(self.0.plane.path("apiserver.crt")).unwrap();
+        let roots = reqwest::Certificate::from_pem_bundle(&roots).unwrap();
+        let client = reqwest::Client::builder().tls_certs_only(roots).no_proxy().build().unwrap();
+        let request = client.get(format!("{server}{path}")).bearer_auth(self.token().await);
+        let reply = request.send().await.unwrap();
+        let uid = reply.headers()["x-kubernetes-pf-prioritylevel-uid"].to_str().unwrap();
+        let levels = "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations";
+        let levels = self.0.api.list(levels).await;
+        levels.iter().find(|it| it["metadata"]["uid"] == uid).unwrap()["metadata"]["name"].clone()
     }
 
     fn command(&self, pod: &Value) -> Command {
         let mut command = Berth::command();
-        command.args(
-            pod["spec"]["containers"][0]["args"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|it| it.as_str().unwrap()),
-        );
+        command.args(arguments_of(pod));
         command
             .envs(self.0.cloud().berth_env())
             .env("BERTH_AWS_ENDPOINT_URL", self.0.cloud().endpoint())
@@ -287,6 +300,51 @@ async fn a_confirmation_to_leave_a_mode_serves_one_upgrade() {
     upgrade("mode=monitor,confirmLeavingMode=attacher").await.unwrap();
 }
 
+#[tokio::test]
+async fn leases_and_other_requests_have_the_priority_of_the_stock_controllers() {
+    let scene = Scene::aws().await;
+    let release = Release(&scene);
+    let lease = format!("{LEASES}/berth-monitor");
+    // A null removes the value, as --reuse-values does for a release that never had it.
+    for (values, of_leases, of_others) in [
+        ("flowSchemas=null,httpPort=null", "leader-election", "workload-high"),
+        ("flowSchemas=false", "workload-low", "workload-low"),
+    ] {
+        release.set(values).await.unwrap();
+        eventually(&format!("{values} gives {of_leases} and {of_others}"), async || {
+            release.priority_of(&lease).await == of_leases
+                && release.priority_of(NODES).await == of_others
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn both_pods_can_use_the_hosts_network_and_an_upgrade_then_needs_no_spare_node() {
+    let scene = Scene::aws().await;
+    let release = Release(&scene);
+    let values = "hostNetwork=true,httpPort=10269,dnsPolicy=ClusterFirstWithHostNet,\
+        hostAliases[0].ip=127.0.0.2,hostAliases[0].hostnames={ec2.example},\
+        networkPolicy.enabled=true,aws.podIdentity=true";
+    release.set(values).await.unwrap();
+    let deployment = scene.api.get(DEPLOYMENTS, "berth").await["spec"].take();
+    let hook: Value =
+        serde_saphyr::from_str(&release.helm(&["get", "hooks", "berth"]).await.unwrap()).unwrap();
+    for pod in [&deployment["template"]["spec"], &hook["spec"]] {
+        assert_eq!(pod["hostNetwork"], true);
+        assert_eq!(pod["dnsPolicy"], "ClusterFirstWithHostNet");
+        assert_eq!(pod["hostAliases"], json!([{"ip": "127.0.0.2", "hostnames": ["ec2.example"]}]));
+    }
+    assert_eq!(deployment["strategy"]["rollingUpdate"]["maxSurge"], 0);
+    let pod = &deployment["template"];
+    assert_eq!(pod["spec"]["containers"][0]["ports"][0]["containerPort"], 10269);
+    assert!(arguments_of(pod).any(|argument| argument == "--http-endpoint=:10269"));
+
+    let policies = "/apis/networking.k8s.io/v1/namespaces/berth/networkpolicies";
+    let policy = scene.api.get(policies, "berth").await.to_string();
+    assert!(policy.contains("169.254.170.23/32") && policy.contains("fd00:ec2::23/128"));
+}
+
 #[test]
 fn a_wrong_combination_of_values_says_what_to_set() {
     let cases = [
@@ -300,6 +358,7 @@ fn a_wrong_combination_of_values_says_what_to_set() {
             "only one of azure.configSecret.name",
         ),
         ("gce.workloadIdentity.serviceAccount=a,gce.credentialsSecret.name=b", "only one of gce."),
+        ("azure.driverSecret=azure-cloud-provider", "driverSecret"),
         ("gce.projectId=a", "projectId"),
         ("serviceAccount.create=false", "set serviceAccount.name"),
         ("extraArgs={--mode=controller}", "from extraArgs"),

@@ -6,6 +6,10 @@
 {{ .Values.serviceAccount.name | default (include "berth.fullname" .) }}
 {{- end }}
 
+{{- define "berth.httpPort" -}}
+{{ .Values.httpPort | default 8080 }}
+{{- end }}
+
 {{- define "berth.selector" -}}
 app.kubernetes.io/name: berth
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -61,6 +65,9 @@ gce: external-attacher-leader-pd-csi-storage-gke-io
 {{- if include "berth.hasAzureConfig" . }}
 - --azure-config=/etc/berth/azure.json
 {{- end }}
+{{- with include "berth.azureDriverSecret" . }}
+- --azure-config-secret={{ . }}
+{{- end }}
 {{- if and .Values.gce.enabled .Values.gce.project }}
 - --gce-project={{ .Values.gce.project }}
 {{- end }}
@@ -72,4 +79,8 @@ gce: external-attacher-leader-pd-csi-storage-gke-io
 
 {{- define "berth.hasAzureConfig" -}}
 {{- if and .Values.azure.enabled (or .Values.azure.configSecret.name .Values.azure.configHostPath) }}true{{ end }}
+{{- end }}
+
+{{- define "berth.azureDriverSecret" -}}
+{{- if .Values.azure.enabled }}{{ .Values.azure.driverSecret | default "" }}{{ end }}
 {{- end }}

@@ -15,6 +15,15 @@ securityContext: {{ toJson .Values.podSecurityContext }}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 nodeSelector: {{ toJson .Values.nodeSelector }}
 tolerations: {{ toJson .Values.tolerations }}
+{{- if .Values.hostNetwork }}
+hostNetwork: true
+{{- end }}
+{{- with .Values.dnsPolicy }}
+dnsPolicy: {{ . }}
+{{- end }}
+{{- with .Values.hostAliases }}
+hostAliases: {{ toJson . }}
+{{- end }}
 volumes:
   {{- if include "berth.hasAzureConfig" . }}
   - name: azure-config

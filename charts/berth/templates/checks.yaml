@@ -46,11 +46,11 @@
 {{- end }}
 
 {{- with $values.azure }}
-  {{- if and .enabled (not (or .workloadIdentity.clientId .configSecret.name .configHostPath)) }}
-    {{- fail "With azure.enabled, set azure.workloadIdentity.clientId, azure.configSecret.name or azure.configHostPath." }}
+  {{- if and .enabled (not (or .workloadIdentity.clientId .configSecret.name .configHostPath .driverSecret)) }}
+    {{- fail "With azure.enabled, set azure.workloadIdentity.clientId, azure.driverSecret, azure.configSecret.name or azure.configHostPath." }}
   {{- end }}
-  {{- if and .configSecret.name .configHostPath }}
-    {{- fail "Set only one of azure.configSecret.name and azure.configHostPath." }}
+  {{- if gt (list .configSecret.name .configHostPath .driverSecret | compact | len) 1 }}
+    {{- fail "Set only one of azure.configSecret.name, azure.configHostPath and azure.driverSecret." }}
   {{- end }}
 {{- end }}
 

@@ -11,7 +11,12 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if .Values.hostNetwork }}
+    # Each replica takes a port of its node, so there may be no node for one more.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "berth.selector" . | nindent 6 }}
@@ -44,7 +49,7 @@ spec:
             - run
             {{- include "berth.commonArgs" . | nindent 12 }}
             - --attach-detach-reconcile-sync-period={{ .Values.syncPeriod }}
-            - --http-endpoint=:8080
+            - --http-endpoint=:{{ include "berth.httpPort" . }}
             - --log-format={{ .Values.logFormat }}
             - --log-level={{ .Values.logLevel }}
             {{- range .Values.extraArgs }}
@@ -52,7 +57,7 @@ spec:
             {{- end }}
           {{- include "berth.container" . | nindent 10 }}
           ports:
-            - {name: http, containerPort: 8080}
+            - {name: http, containerPort: {{ include "berth.httpPort" . }}}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

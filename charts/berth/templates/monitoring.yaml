@@ -6,7 +6,7 @@ spec:
   clusterIP: None
   publishNotReadyAddresses: true
   ports:
-    - {name: http, port: 8080, targetPort: http}
+    - {name: http, port: {{ include "berth.httpPort" . }}, targetPort: http}
   selector:
     {{- include "berth.selector" . | nindent 4 }}
 {{- if .Values.serviceMonitor.enabled }}

@@ -21,7 +21,7 @@ spec:
     {{- $aws := .Values.aws }}
     {{- if and $aws.enabled $aws.podIdentity }}
     # The EKS Pod Identity agent.
-    - to: [{ipBlock: {cidr: 169.254.170.23/32}}]
+    - to: [{ipBlock: {cidr: 169.254.170.23/32}}, {ipBlock: {cidr: "fd00:ec2::23/128"}}]
       ports: [{port: 80}]
     {{- end }}
     {{- $instanceProfile := and $aws.enabled (not (or $aws.roleArn $aws.podIdentity $aws.existingSecret)) }}
@@ -33,7 +33,14 @@ spec:
     {{- end }}
     {{- if or $instanceProfile $googleMetadata (and .Values.azure.enabled (not .Values.azure.workloadIdentity.clientId)) }}
     # The instance metadata service, for the identity of the machine or the workload.
-    - to: [{ipBlock: {cidr: 169.254.169.254/32}}]
+    - to:
+        - ipBlock: {cidr: 169.254.169.254/32}
+        {{- if $instanceProfile }}
+        - ipBlock: {cidr: "fd00:ec2::254/128"}
+        {{- end }}
+        {{- if $googleMetadata }}
+        - ipBlock: {cidr: "fd20:ce::254/128"}
+        {{- end }}
       ports: [{port: 80}]
     {{- end }}
 {{- end }}

@@ -87,3 +87,26 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $name }}}
 subjects: {{ toJson $subjects }}
 {{- end }}
+{{- with include "berth.azureDriverSecret" . }}
+{{- $secret := splitList "/" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}:azure-config
+  namespace: {{ first $secret | quote }}
+  labels:
+    {{- include "berth.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: [{{ last $secret | quote }}]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}:azure-config
+  namespace: {{ first $secret | quote }}
+  labels:
+    {{- include "berth.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ print $name ":azure-config" | quote }}}
+subjects: {{ toJson $subjects }}
+{{- end }}

@@ -17,7 +17,7 @@ spec:
         - check
         {{- include "berth.commonArgs" . | nindent 8 }}
         {{- range .Values.extraArgs }}
-        {{- if regexMatch "^--(aws|azure|cloud|kube)-.*=" . }}
+        {{- if regexMatch "^--(aws|azure|gce|cloud|kube)-.*=" . }}
         - {{ quote . }}
         {{- end }}
         {{- end }}
