@@ -202,6 +202,51 @@ async fn explain_and_status_name_a_pod_whose_mount_broke_until_it_is_replaced() 
 }
 
 #[tokio::test]
+async fn explain_asks_the_cloud_and_lists_the_cluster_as_often_for_three_lost_disks_as_for_one() {
+    let scene = Scene::azure(VmKind::Standalone).await;
+    let berth = scene.berth(&[]).await;
+    let (node, _, first) = scene.base().await;
+    let volumes = [first, scene.volume("second").await, scene.volume("third").await];
+    let claims = volumes.each_ref().map(
+        |volume| json!({"name": volume.name, "persistentVolumeClaim": {"claimName": volume.name}}),
+    );
+    let containers = [json!({"name": "main", "image": "none"})];
+    let spec = json!({"nodeName": node.name, "containers": containers, "volumes": claims});
+    scene.api.create(PODS, json!({"metadata": {"name": "three"}, "spec": spec})).await;
+    for volume in &volumes {
+        scene.mountable(&node, volume).await;
+    }
+    drop(berth);
+    for volume in &volumes {
+        scene.cloud().detach_by_hand(&node.machine, &volume.disk);
+    }
+    let lists = || {
+        let audit = std::fs::read_to_string(scene.plane.path("audit.log")).unwrap();
+        audit.matches(&format!("{ATTACHMENTS}?limit=500")).count()
+    };
+    for (pod, disks) in [("db", 1), ("three", 3)] {
+        let before = lists();
+        let text = run(&scene, &format!("explain pod/{pod}")).await;
+        assert_eq!(text.matches(": differs").count(), disks, "{text}");
+        assert_eq!(lists() - before, 2, "one list before the cloud is asked, and one after");
+    }
+}
+
+#[tokio::test]
+async fn explain_shows_a_holder_that_has_the_disk_under_another_handle() {
+    let scene = Scene::azure(VmKind::Standalone).await;
+    let berth = scene.berth(&[]).await;
+    let (_, second, volume) = scene.base().await;
+    drop(berth);
+    scene.add_csi_volume("alias", scene.cloud().driver(), &volume.handle.to_uppercase()).await;
+    scene.add_pod("other", &second.name, "alias").await;
+    for target in ["pod/other", "pvc/alias", "pv/alias"] {
+        let text = run(&scene, &format!("explain {target}")).await;
+        assert!(text.contains("attachment data on n1: wanted by default/db"), "{text}");
+    }
+}
+
+#[tokio::test]
 async fn verify_calls_no_disk_dangling_beside_a_volume_attachment_that_it_cannot_tell() {
     let scene = Scene::azure(VmKind::Standalone).await;
     let (node, volume) = (scene.node("n1").await, scene.volume("restored").await);

@@ -4,25 +4,24 @@ use berth_state::*;
 
 use super::chain::Chain;
 use super::link::Link;
+use super::scope::Scope;
 use super::{advice, affinity};
 use crate::cluster::slim::Kind;
 use crate::commands::broken_mount::BrokenMount;
-use crate::commands::comparison::{Answer, Extent, compare};
+use crate::commands::comparison::Answer;
 use crate::commands::raw;
 
 impl Chain<'_> {
-    pub(super) async fn attachments(
-        &mut self,
-        chosen: impl Fn(&PairReport) -> bool,
-    ) -> anyhow::Result<Vec<Link>> {
-        let mut pairs: Vec<_> = self.pairs.iter().filter(|pair| chosen(pair)).cloned().collect();
+    pub(super) async fn attachments(&mut self, scope: &Scope) -> Vec<Link> {
+        let mut pairs: Vec<_> =
+            self.pairs.iter().filter(|pair| scope.covers(pair)).cloned().collect();
         pairs.sort_by_key(|pair| pair.direction != Direction::Attach);
-        let answers = compare(self.session, self.inspection, &pairs, Extent::Pairs).await?.answers;
         let mut links = Vec::new();
         for pair in &pairs {
-            links.push(self.attachment(pair, answers.get(&pair.key)).await);
+            let answer = self.answers.get(&pair.key).cloned();
+            links.push(self.attachment(pair, answer.as_ref()).await);
         }
-        Ok(links)
+        links
     }
 
     async fn attachment(&mut self, pair: &PairReport, answer: Option<&Answer>) -> Link {

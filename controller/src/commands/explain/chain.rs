@@ -1,13 +1,17 @@
 //! From an object to its attachments. A missing link ends its branch, never the command.
 
+use std::collections::BTreeMap;
+
 use berth_state::*;
 
 use super::advice;
 use super::attachment::describe_node;
 use super::link::Link;
+use super::scope::Scope;
 use crate::cli::Target;
 use crate::cluster::slim;
 use crate::commands::ages::Ages;
+use crate::commands::comparison::{Answer, Extent, compare};
 use crate::commands::raw::{self, text};
 use crate::commands::session::Session;
 
@@ -15,6 +19,7 @@ pub(super) struct Chain<'a> {
     pub session: &'a Session,
     pub inspection: &'a Inspection,
     pub pairs: Vec<PairReport>,
+    pub answers: BTreeMap<PairKey, Answer>,
     pub ages: Ages,
     advice: Vec<Vec<String>>,
 }
@@ -29,6 +34,7 @@ impl<'a> Chain<'a> {
             session,
             inspection,
             pairs: inspection.pairs(),
+            answers: BTreeMap::new(),
             ages: Ages::gather(session, inspection).await,
             advice: Vec::new(),
         };
@@ -37,13 +43,30 @@ impl<'a> Chain<'a> {
             Target::Pod(name) => chain.pod(&namespaced(name)).await?,
             Target::Claim(name) => {
                 let claim = namespaced(name);
+                chain.ask_cloud(Scope::of_claim(session, inspection, &claim).as_slice()).await?;
                 let followed = inspection.follow(&PodVolume::Claim(claim.clone()), &Uid::new(""));
-                chain.claim(&claim, followed.err(), &[]).await?
+                chain.claim(&claim, followed.err(), &[]).await
             }
-            Target::Pv(name) => chain.pv(&PvName::new(name)).await?,
-            Target::Node(name) => chain.node(&NodeName::new(name)).await?,
+            Target::Pv(name) => {
+                let pv = PvName::new(name);
+                chain.ask_cloud(&[Scope::of_pv(session, inspection, &pv)]).await?;
+                chain.pv(&pv).await
+            }
+            Target::Node(name) => {
+                let node = NodeName::new(name);
+                chain.ask_cloud(&[Scope::Node(node.clone())]).await?;
+                chain.node(&node).await
+            }
         };
         Ok((tree, chain.advice.concat()))
+    }
+
+    /// Once for the whole tree: a disagreement costs a wait and a second list of the cluster.
+    async fn ask_cloud(&mut self, scopes: &[Scope]) -> anyhow::Result<()> {
+        self.pairs.retain(|pair| scopes.iter().any(|scope| scope.covers(pair)));
+        let comparison = compare(self.session, self.inspection, &self.pairs, Extent::Pairs).await?;
+        self.answers = comparison.answers;
+        Ok(())
     }
 
     pub(super) fn advise(&mut self, lines: Vec<String>) {
@@ -69,15 +92,20 @@ impl<'a> Chain<'a> {
             return Ok(Link::new("pod", name, "does not parse"));
         };
         let waiting = [PodRef { name: name.clone(), uid: revision.uid.clone() }];
+        let (session, inspection) = (self.session, self.inspection);
+        let scope_of = |volume| Scope::of_pod_volume(session, inspection, volume, &revision.uid);
+        self.ask_cloud(&pod.volumes.iter().filter_map(scope_of).collect::<Vec<_>>()).await?;
         let mut children = Vec::new();
         for volume in &pod.volumes {
             let followed = self.inspection.follow(volume, &revision.uid);
             children.push(match (volume, followed) {
                 (PodVolume::Claim(claim) | PodVolume::OwnedClaim(claim), followed) => {
-                    self.claim(claim, followed.err(), &waiting).await?
+                    self.claim(claim, followed.err(), &waiting).await
                 }
-                (_, Ok(Some(volume))) => Link::new("volume", &volume.name, "inline")
-                    .with(self.attachments(|pair| pair.key.volume == volume.name).await?),
+                (_, Ok(Some(volume))) => {
+                    let scope = Scope::of_volume(session, inspection, None, Some(&volume));
+                    Link::new("volume", &volume.name, "inline").with(self.attachments(&scope).await)
+                }
                 (_, Ok(None)) => Link::new("volume", "(inline)", "needs no attach"),
                 (_, Err(cause)) => self.unresolved(
                     Link::new("volume", "(inline)", "cannot be served"),
@@ -118,21 +146,21 @@ impl<'a> Chain<'a> {
         name: &NamespacedName,
         problem: Option<Unresolved>,
         waiting: &[PodRef],
-    ) -> anyhow::Result<Link> {
+    ) -> Link {
         let claim = self.inspection.claim(name);
         let summary =
             claim.map_or("does not exist", |claim| if claim.bound { "Bound" } else { "not bound" });
         let mut link = Link::new("claim", name, summary);
         if let Some(pv) = claim.and_then(|claim| claim.volume.as_ref()) {
-            link = link.with(vec![self.pv(pv).await?]);
+            link = link.with(vec![self.pv(pv).await]);
         }
-        Ok(match problem {
+        match problem {
             Some(cause) => self.unresolved(link, cause, waiting),
             None => link,
-        })
+        }
     }
 
-    async fn pv(&mut self, name: &PvName) -> anyhow::Result<Link> {
+    async fn pv(&mut self, name: &PvName) -> Link {
         let pv = self.inspection.pv(name);
         let summary = match pv.map(|pv| &pv.backing) {
             None => "does not exist".into(),
@@ -144,21 +172,18 @@ impl<'a> Chain<'a> {
                 |csi| format!("{} {}", csi.driver, csi.handle),
             ),
         };
-        let volume = pv.and_then(PersistentVolume::volume).map(|volume| &volume.name);
-        let children = self
-            .attachments(|pair| pair.pv.as_ref() == Some(name) || Some(&pair.key.volume) == volume)
-            .await?;
-        Ok(Link::new("volume", name, summary).with(children))
+        let scope = Scope::of_pv(self.session, self.inspection, name);
+        Link::new("volume", name, summary).with(self.attachments(&scope).await)
     }
 
-    async fn node(&mut self, name: &NodeName) -> anyhow::Result<Link> {
-        let mut children = self.attachments(|pair| pair.key.node == *name).await?;
+    async fn node(&mut self, name: &NodeName) -> Link {
+        let mut children = self.attachments(&Scope::Node(name.clone())).await;
         for (pod, _, cause) in
             self.inspection.unresolved().into_iter().filter(|(_, node, _)| node == name)
         {
             let link = Link::new("pod", &pod.name, "has a volume that does not resolve");
             children.push(self.unresolved(link, cause, &[pod]));
         }
-        Ok(Link::new("node", name, describe_node(self.inspection.node(name))).with(children))
+        Link::new("node", name, describe_node(self.inspection.node(name))).with(children)
     }
 }

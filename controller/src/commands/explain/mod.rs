@@ -5,6 +5,7 @@ mod affinity;
 mod attachment;
 mod chain;
 mod link;
+mod scope;
 
 use serde::Serialize;
 
