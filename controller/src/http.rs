@@ -16,6 +16,7 @@ use berth_state::Summary;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::cluster::contact::Contacts;
 use crate::metrics::Metrics;
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,18 +32,20 @@ pub(crate) enum Probe {
 struct Sources {
     probes: mpsc::Sender<Probe>,
     metrics: Arc<Metrics>,
+    contacts: Arc<Contacts>,
 }
 
 pub(crate) async fn serve(
     address: SocketAddr,
     probes: mpsc::Sender<Probe>,
     metrics: Arc<Metrics>,
+    contacts: Arc<Contacts>,
 ) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
-        .with_state(Sources { probes, metrics });
+        .with_state(Sources { probes, metrics, contacts });
     let listeners = listen(address, ipv4_twin(address))
         .await
         .with_context(|| format!("--http-endpoint: cannot listen on {address}"))?;
@@ -89,19 +92,25 @@ async fn health(State(sources): State<Sources>) -> Response {
 }
 
 async fn readiness(State(sources): State<Sources>) -> Response {
-    let status = |synced| {
-        if synced {
-            (StatusCode::OK, "ok\n")
-        } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "the caches have not synced\n")
-        }
+    let status = |synced: bool| {
+        let lost = sources.contacts.lost();
+        let cause = match (synced, lost.is_empty()) {
+            (true, true) => return (StatusCode::OK, "ok\n".to_owned()),
+            (false, true) => "the caches have not synced\n".to_owned(),
+            (_, false) => format!("cannot list and watch {}; the log says why\n", lost.join(", ")),
+        };
+        (StatusCode::SERVICE_UNAVAILABLE, cause)
     };
     sources.ask(Probe::IsSynced).await.map(status).into_response()
 }
 
 async fn scrape(State(sources): State<Sources>) -> Response {
-    let encode =
-        |summary| sources.metrics.encode(&summary).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    let encode = |summary| {
+        sources
+            .metrics
+            .encode(&summary, &sources.contacts)
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    };
     sources
         .ask(Probe::Summary)
         .await

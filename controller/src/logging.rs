@@ -1,5 +1,6 @@
 //! The log: text or JSON, on standard error.
 
+use std::fmt::Display;
 use std::io::IsTerminal;
 
 use berth_state::{Direction, Measurement, Notice, Role, Subject};
@@ -9,6 +10,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
+
+/// What the API server allows in the note of an event.
+const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -41,14 +45,24 @@ pub(crate) fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-pub(crate) fn notice(Notice { subject, note }: &Notice) {
+/// Nothing limits the length of a handle or of a claim's name in a pod. The middle is left out,
+/// because a message begins with its object and ends with its cause.
+pub(crate) fn shortened(text: impl Display) -> String {
+    let (text, half) = (text.to_string(), (MAX_TEXT_BYTES - '…'.len_utf8()) / 2);
+    if text.len() <= MAX_TEXT_BYTES {
+        return text;
+    }
+    let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    format!("{}…{}", &text[..head], &text[tail..])
+}
+
+pub(crate) fn notice(Notice { subject, note }: &Notice, text: &str) {
     let about = match subject {
         Subject::Pod(pod) => format!("pod/{}", pod.name),
         Subject::Pv(name, _) => format!("pv/{name}"),
         Subject::Node(name, _) => format!("node/{name}"),
         Subject::Attachment(name, _) => format!("volumeattachment/{name}"),
     };
-    let text = printable(&note.to_string());
     if note.is_warning() {
         warn!(about, reason = note.reason(), "{text}");
     } else {
@@ -62,7 +76,7 @@ pub(crate) fn measurement(measurement: &Measurement) {
         Measurement::Operation { volume, node, direction, succeeded: true, took } => {
             let done = if *direction == Direction::Attach { "attached" } else { "detached" };
             info!(
-                volume = volume.name.as_str(),
+                volume = shortened(&volume.name),
                 node = node.as_str(),
                 seconds = took.as_secs_f64(),
                 "{done}"
@@ -70,7 +84,7 @@ pub(crate) fn measurement(measurement: &Measurement) {
         }
         Measurement::Operation { volume, node, direction, .. } => {
             debug!(
-                volume = volume.name.as_str(),
+                volume = shortened(&volume.name),
                 node = node.as_str(),
                 ?direction,
                 "an attempt failed"
@@ -78,7 +92,7 @@ pub(crate) fn measurement(measurement: &Measurement) {
         }
         Measurement::ForcedDetach { pair, force } => {
             warn!(
-                volume = pair.volume.as_str(),
+                volume = shortened(&pair.volume),
                 node = pair.node.as_str(),
                 reason = force.label(),
                 "detaching without waiting for an unmount"
@@ -86,26 +100,30 @@ pub(crate) fn measurement(measurement: &Measurement) {
         }
         Measurement::Disagreement { node, disk, drift, .. } => {
             warn!(
-                disk = disk.as_str(),
+                disk = shortened(disk),
                 node = node.as_str(),
-                detail = drift.to_string(),
+                detail = shortened(drift),
                 "the cloud disagrees with Kubernetes"
             );
         }
         Measurement::Repair { pair, .. } => {
-            info!(volume = pair.volume.as_str(), node = pair.node.as_str(), "repairing")
+            info!(volume = shortened(&pair.volume), node = pair.node.as_str(), "repairing")
         }
         Measurement::Fence { node, fenced } => {
             info!(node = node.as_str(), fenced, "changed the out-of-service taint")
         }
         Measurement::Sweep { driver, failure: Some(failure), .. } => {
-            warn!(driver = driver.as_str(), cause = &*failure.0, "verification is incomplete");
+            warn!(
+                driver = driver.as_str(),
+                cause = shortened(failure),
+                "verification is incomplete"
+            );
         }
         Measurement::Sweep { driver, took, .. } => {
             debug!(driver = driver.as_str(), seconds = took.as_secs_f64(), "verified")
         }
         Measurement::RoleChanged(Role::StandingDown(changed)) => warn!(
-            changed,
+            changed = shortened(changed),
             "standing down: another program keeps changing what Berth owns; is the stock attach/detach controller or an attacher still running?"
         ),
         Measurement::RoleChanged(Role::Leading) => info!("leading, with every cache synced"),
@@ -118,5 +136,11 @@ mod tests {
     #[test]
     fn control_codes_do_not_reach_the_terminal() {
         assert_eq!(super::printable("a\x1b[2J\nb\u{9b}é"), "a [2J b é");
+    }
+
+    #[test]
+    fn a_long_text_keeps_both_ends_and_whole_characters() {
+        let text = super::shortened(format!("claim {} is gone", "€".repeat(1000)));
+        assert!(text.len() <= 1024 && text.starts_with("claim €") && text.ends_with("€ is gone"));
     }
 }

@@ -31,10 +31,14 @@ fn a_bad_flag_is_named() {
         (&["--mode=monitor"], "without --cloud-provider"),
         (&["--fence-nodes"], "needs a --cloud-provider"),
         (&["--leader-elect-renew-deadline=15s"], "shorter than --leader-elect-lease-duration"),
+        (&["--leader-elect-retry-period=10s"], "shorter than --leader-elect-renew-deadline"),
+        (&["--leader-elect-retry-period=1ms"], "at least 100ms"),
         (&["--force-detach-running", "--disable-force-detach-on-timeout"], "contradict"),
     ];
     for (arguments, words) in cases {
-        assert_refused(&berth(arguments, &[]), words);
+        let output = berth(arguments, &[]);
+        assert_refused(&output, words);
+        assert_eq!(output.status.code(), Some(2), "{arguments:?}");
     }
 }
 

@@ -39,6 +39,18 @@ tests:
         exp_alerts: []
   - interval: 1m
     input_series:
+      - {series: 'berth_cache_age_seconds{kind="Pod"}', values: '0+60x60'}
+      - {series: 'berth_cache_age_seconds{kind="Node"}', values: '10x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthCacheStale
+        exp_alerts:
+          - exp_labels: {severity: critical, kind: Pod}
+            exp_annotations:
+              summary: A Berth replica cannot list and watch, so it misses new pods and detaches nothing.
+              runbook_url: docs/operations.md#berthcachestale
+  - interval: 1m
+    input_series:
       - {series: 'berth_driver_lease_held{driver="d"}', values: '0x60'}
     alert_rule_test:
       - eval_time: 30m

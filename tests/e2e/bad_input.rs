@@ -1,7 +1,7 @@
 //! What cannot be served is held with its reason, and holds nothing else.
 
 use berth_tests::paths::*;
-use berth_tests::{Scene, eventually};
+use berth_tests::{Scene, StockAttacher, User, eventually, output_of};
 use serde_json::json;
 
 #[tokio::test]
@@ -94,4 +94,39 @@ async fn a_restart_among_missing_and_damaged_objects_detaches_nothing() {
     scene.api.delete(PVS, "data").await;
     scene.delete_pod("db").await;
     scene.released(&node, &volume).await;
+}
+
+#[tokio::test]
+async fn a_very_long_name_is_shortened_and_its_cause_is_kept() {
+    let scene = Scene::aws().await;
+    let berth = scene.berth(&["--log-level=debug"]).await;
+    let (node, long) = (scene.node("n1").await, "x".repeat(100_000));
+    scene.add_csi_volume("long", "other.example", &long).await;
+    scene.add_pod("long-handle", &node.name, "long").await;
+    scene.add_pod("long-claim", &node.name, &long).await;
+    let event = scene.event("long-claim", "FailedAttachVolume", "").await;
+    assert!(event["message"].as_str().unwrap().ends_with("does not exist"), "{event}");
+
+    let _attacher = StockAttacher::for_drivers(&scene.api, |driver| driver == "other.example");
+    scene.event("long-handle", "SuccessfulAttachVolume", "").await;
+    assert_eq!(berth.log().lines().map(str::len).find(|length| *length > 10_000), None);
+}
+
+#[tokio::test]
+async fn pods_too_large_for_one_page_stop_neither_the_controller_nor_a_command() {
+    let scene = Scene::aws().await;
+    // JSON takes six bytes for each, so that the forty come to 288 MB.
+    let container = json!({"name": "main", "image": "none", "args": ["<".repeat(1_200_000)]});
+    for index in 0..40 {
+        let metadata = json!({"name": format!("large-{index}"), "namespace": "kube-public"});
+        let pod = json!({"metadata": metadata, "spec": {"containers": [container]}});
+        scene.api.create("/api/v1/namespaces/kube-public/pods", pod).await;
+    }
+    let mut status = scene.command("status");
+    status.env("KUBECONFIG", scene.plane.kubeconfig(User::Berth));
+    let output = output_of(status).await;
+    assert_eq!(output.code, 0, "{output:#?}");
+
+    let _berth = scene.berth(&[]).await;
+    scene.base().await;
 }

@@ -36,6 +36,7 @@ macro_rules! on_every_cloud {
 mod azure;
 mod bad_input;
 mod chart;
+mod check;
 mod commands;
 mod differential;
 mod downloads;
@@ -51,6 +52,7 @@ mod modes;
 mod moto;
 mod process;
 mod sidecar;
+mod stale_caches;
 mod verification;
 
 const STOCK_CONTROLLER: &str = "persistentvolume-attach-detach-controller";

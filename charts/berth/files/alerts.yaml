@@ -16,6 +16,14 @@ groups:
         annotations:
           summary: Another program changes what Berth owns, so Berth does nothing.
           runbook_url: docs/operations.md#berthstandingdown
+      - alert: BerthCacheStale
+        expr: >-
+          max by (kind) (berth_cache_age_seconds) > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A Berth replica cannot list and watch, so it misses new pods and detaches nothing.
+          runbook_url: docs/operations.md#berthcachestale
       - alert: BerthDriverLeaseNotHeld
         expr: >-
           max by (driver) (berth_driver_lease_held) == 0

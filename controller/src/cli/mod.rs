@@ -9,6 +9,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use berth_state::Mode;
+use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser};
 
 pub(crate) use namespaces::DriverNamespaces;
@@ -82,7 +83,13 @@ impl LeaseFlags {
 }
 
 pub(crate) fn parse() -> Result<Command, clap::Error> {
-    Command::from_arg_matches(&command().try_get_matches()?)
+    let command = Command::from_arg_matches(&command().try_get_matches()?)?;
+    if let Command::Run(flags) = &command
+        && let Some(message) = flags.contradiction()
+    {
+        return Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")));
+    }
+    Ok(command)
 }
 
 /// `run --keep-trying`, read by hand from a command line that does not parse.

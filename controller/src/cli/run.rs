@@ -78,8 +78,8 @@ pub(crate) struct ElectionFlags {
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]
     pub leader_elect_renew_deadline: Duration,
 
-    /// Time between two renewals
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = values::duration)]
+    /// Time between two renewals; at least 100ms
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = values::retry_period)]
     pub leader_elect_retry_period: Duration,
 
     #[command(flatten)]
@@ -106,6 +106,37 @@ pub(crate) struct ProcessFlags {
     /// its whole pod unready
     #[arg(long)]
     pub keep_trying: bool,
+}
+
+impl RunFlags {
+    /// What is wrong with flags that are each valid.
+    pub(super) fn contradiction(&self) -> Option<&'static str> {
+        let (behaviour, election) = (&self.behaviour, &self.election);
+        let has_cloud = !self.clouds.enabled().is_empty();
+        let rules = [
+            (
+                election.leader_elect_renew_deadline < election.leader_elect_lease_duration,
+                "--leader-elect-renew-deadline must be shorter than --leader-elect-lease-duration",
+            ),
+            (
+                election.leader_elect_retry_period < election.leader_elect_renew_deadline,
+                "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline",
+            ),
+            (
+                has_cloud || behaviour.mode == Mode::Controller,
+                "--mode=attacher and --mode=monitor have nothing to do without --cloud-provider",
+            ),
+            (
+                has_cloud || !behaviour.fence_nodes,
+                "--fence-nodes needs a --cloud-provider to ask whether a machine is stopped",
+            ),
+            (
+                !(behaviour.force_detach_running && behaviour.disable_force_detach_on_timeout),
+                "--force-detach-running and --disable-force-detach-on-timeout contradict each other",
+            ),
+        ];
+        rules.into_iter().find_map(|(holds, message)| (!holds).then_some(message))
+    }
 }
 
 impl BehaviourFlags {

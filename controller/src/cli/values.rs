@@ -50,6 +50,13 @@ pub(crate) fn period(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected at least 1s".into())
 }
 
+/// Each renewal is a write to etcd.
+pub(crate) fn retry_period(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|period| period.as_millis() >= 100)
+        .ok_or_else(|| "expected at least 100ms".into())
+}
+
 pub(crate) fn share(text: &str) -> Result<f64, String> {
     let share = text.trim().parse().ok().filter(|share| (0.01..=1.0).contains(share));
     share.ok_or_else(|| "expected a number from 0.01 to 1".into())

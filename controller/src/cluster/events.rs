@@ -12,19 +12,18 @@ use super::api::{Request, escape};
 use super::requests::{Requests, timestamp};
 
 pub(crate) const QUEUE: usize = 10_000;
-const MAX_MESSAGE_BYTES: usize = 1024;
 /// The stock controller's name, which dashboards and alerts select on.
 const COMPONENT: &str = "attachdetach-controller";
 
 pub(crate) async fn run(
     Requests { api, authority }: Requests,
-    mut notices: mpsc::Receiver<Notice>,
+    mut notices: mpsc::Receiver<(Notice, String)>,
 ) {
     let backoff =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(4);
     let mut last_complaint = None;
-    while let Some(notice) = notices.recv().await {
-        let (namespace, event) = event_for(&notice);
+    while let Some((notice, message)) = notices.recv().await {
+        let (namespace, event) = event_for(&notice, &message);
         let path = format!("/api/v1/namespaces/{}/events", escape(namespace));
         let write = || {
             api.call(Request::json(Method::POST, path.clone(), event.clone()), || {
@@ -33,7 +32,10 @@ pub(crate) async fn run(
         };
         let result = write
             .retry(backoff)
-            .when(|error| error.status().is_none_or(|status| status.is_server_error()))
+            .when(|error| {
+                error.retry_after().is_some()
+                    || error.status().is_none_or(|status| status.is_server_error())
+            })
             .await;
         let complaint = result.err().and_then(|error| {
             error
@@ -48,7 +50,7 @@ pub(crate) async fn run(
     }
 }
 
-fn event_for(Notice { subject, note }: &Notice) -> (&str, Value) {
+fn event_for<'a>(Notice { subject, note }: &'a Notice, message: &str) -> (&'a str, Value) {
     let (api_version, kind, namespace, name, uid) = match subject {
         Subject::Pod(pod) => ("v1", "Pod", Some(&*pod.name.namespace), &*pod.name.name, &pod.uid),
         Subject::Pv(name, uid) => ("v1", "PersistentVolume", None, name.as_str(), uid),
@@ -59,13 +61,12 @@ fn event_for(Notice { subject, note }: &Notice) -> (&str, Value) {
     };
     let now = jiff::Timestamp::now();
     let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
-    let message = crate::logging::printable(&note.to_string());
     let event = json!({
         "metadata": {"name": format!("{stem}.{:x}", now.as_nanosecond())},
         "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
         "type": if note.is_warning() { "Warning" } else { "Normal" },
         "reason": note.reason(),
-        "message": message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)],
+        "message": message,
         "source": {"component": COMPONENT},
         "reportingComponent": "berth",
         "count": 1,

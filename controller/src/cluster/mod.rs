@@ -2,8 +2,11 @@
 
 pub(crate) mod api;
 pub(crate) mod config;
+pub(crate) mod contact;
 pub(crate) mod events;
 pub(crate) mod keys;
+pub(crate) mod pager;
 pub(crate) mod requests;
+pub(crate) mod secrets;
 pub(crate) mod slim;
 pub(crate) mod watch;

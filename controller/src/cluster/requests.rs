@@ -13,6 +13,7 @@ use super::keys::{
 };
 use super::slim::{self, Kind, RESOURCE_EXHAUSTED};
 use crate::election::Authority;
+use crate::logging::shortened;
 
 #[derive(Clone)]
 pub(crate) struct Requests {
@@ -77,8 +78,7 @@ impl Requests {
         fenced: bool,
     ) -> Result<Bytes, api::Error> {
         let node = self.call(Request::get(path.clone())).await?;
-        let node: Value = serde_json::from_slice(&node)
-            .map_err(|error| api::Error::Unreachable(error.to_string()))?;
+        let node: Value = serde_json::from_slice(&node)?;
         let is_own = |taint: &&Value| {
             taint["key"] == OUT_OF_SERVICE_TAINT && taint["value"] == OWN_TAINT_VALUE
         };
@@ -213,20 +213,20 @@ fn reply<K: Kind>(result: Result<Bytes, api::Error>) -> Reply<K::Key, K> {
             slim::parse(&body).map_or_else(|error| Reply::Failed(Failure::new(error)), Reply::Done)
         }
         // A proxy's 404 says nothing about the object; the API server's names it.
-        Err(api::Error::Status { status: StatusCode::NOT_FOUND, message })
+        Err(api::Error::Status { status: StatusCode::NOT_FOUND, message, .. })
             if message.ends_with("\" not found") =>
         {
             Reply::Gone
         }
         Err(error) if error.status() == Some(StatusCode::CONFLICT) => Reply::Conflict,
         // How a patch learns that it named the UID of an earlier object.
-        Err(api::Error::Status { status: StatusCode::UNPROCESSABLE_ENTITY, message })
+        Err(api::Error::Status { status: StatusCode::UNPROCESSABLE_ENTITY, message, .. })
             if message.contains("metadata.uid") =>
         {
             Reply::Conflict
         }
         Err(error) => {
-            tracing::debug!(kind = K::NAME, cause = error.to_string(), "a request failed");
+            tracing::debug!(kind = K::NAME, cause = shortened(&error), "a request failed");
             Reply::Failed(error.into())
         }
     }

@@ -28,21 +28,22 @@ pub(super) struct Ages {
 
 impl Ages {
     pub(super) async fn gather(session: &Session, inspection: &Inspection) -> Self {
+        let pod = |pod: Value| Some((Uid::new(text(&pod["metadata"]["uid"])), scheduled_at(&pod)?));
+        let hold = |event: Value| {
+            let name = AttachmentName::new(text(&event["involvedObject"]["name"]));
+            Some((name, raw::time(&event["firstTimestamp"])?))
+        };
         let lists = async {
             tokio::join!(
-                raw::list(&session.api, Pod::PATH, Selector::Fields("status.phase=Pending")),
-                raw::list(&session.api, EVENTS, Selector::Fields("reason=DetachHeld")),
+                raw::list(&session.api, Pod::PATH, Selector::Fields("status.phase=Pending"), pod),
+                raw::list(&session.api, EVENTS, Selector::Fields("reason=DetachHeld"), hold),
             )
         };
-        let (pods, events) = with_progress("Listing what waits", lists).await;
+        let (pods, holds) = with_progress("Listing what waits", lists).await;
         let mut ages = Self { now: session.clock.now(), ..Self::default() };
-        for pod in pods.iter().flatten() {
-            let uid = Uid::new(text(&pod["metadata"]["uid"]));
-            ages.pending_pods.extend(scheduled_at(pod).map(|time| (uid, time)));
-        }
-        for event in events.iter().flatten() {
-            let name = AttachmentName::new(text(&event["involvedObject"]["name"]));
-            ages.holds.entry(name).or_default().extend(raw::time(&event["firstTimestamp"]));
+        ages.pending_pods.extend(pods.into_iter().flatten());
+        for (name, time) in holds.into_iter().flatten() {
+            ages.holds.entry(name).or_default().push(time);
         }
         for pair in inspection.pairs() {
             if let Verdict::Waiting(Wait::HeldByNode(holder)) = &pair.verdict

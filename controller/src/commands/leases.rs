@@ -48,13 +48,12 @@ pub(super) async fn held(
 /// Each namespace in which a Lease of this name is held, with the holder.
 pub(super) async fn held_anywhere(api: &Api, name: &str) -> Result<Vec<(String, String)>, Error> {
     let named = format!("metadata.name={name}");
-    let leases = raw::list(api, &format!("{GROUP}/leases"), Selector::Fields(&named)).await?;
-    let held = leases.into_iter().filter_map(|lease| {
+    let held = |lease| {
         let lease: Lease = serde_json::from_value(lease).ok()?;
         let holder = live_holder(&lease)?;
         Some((lease.metadata.namespace?, holder))
-    });
-    Ok(held.collect())
+    };
+    raw::list(api, &format!("{GROUP}/leases"), Selector::Fields(&named), held).await
 }
 
 fn live_holder(lease: &Lease) -> Option<String> {

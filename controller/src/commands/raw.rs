@@ -1,63 +1,46 @@
 //! Whole API objects as JSON, for the few facts that the engine does not keep.
 
-use std::time::Duration;
-
 use berth_state::Time;
 use http::StatusCode;
 use serde_json::Value;
 
 use crate::cluster::api::{Api, Error, REQUEST_TIMEOUT, Request, escape};
+use crate::cluster::pager::Pager;
 
-const PAGE_SIZE: usize = 500;
-const MAX_PAGES: usize = 10_000;
-const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-
-pub(super) enum Selector<'a> {
-    All,
-    Fields(&'a str),
-    Labels(&'a str),
-}
+pub(super) use crate::cluster::pager::Selector;
 
 /// `Null` if there is no such object.
 pub(super) async fn get(api: &Api, path: String) -> Result<Value, Error> {
-    match read(api, path, REQUEST_TIMEOUT).await {
+    match api.call_now(Request::get(path), REQUEST_TIMEOUT).await {
         Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(Value::Null),
-        result => result,
+        result => Ok(serde_json::from_slice(&result?)?),
     }
 }
 
-pub(super) async fn list(
+/// Keeps only what `pick` takes from each object, since anyone who makes pods can make them large.
+pub(super) async fn list<T>(
     api: &Api,
     collection: &str,
     selector: Selector<'_>,
-) -> Result<Vec<Value>, Error> {
-    let selector = match selector {
-        Selector::All => String::new(),
-        Selector::Fields(fields) => format!("&fieldSelector={}", escape(fields)),
-        Selector::Labels(labels) => format!("&labelSelector={}", escape(labels)),
-    };
-    let (mut objects, mut token) = (Vec::new(), String::new());
-    for _ in 0..MAX_PAGES {
-        let path = format!("{collection}?limit={PAGE_SIZE}&continue={token}{selector}");
-        let page = read(api, path, PAGE_TIMEOUT).await?;
-        objects.extend(items(&page["items"]).cloned());
-        token = escape(text(&page["metadata"]["continue"]));
-        if token.is_empty() {
-            return Ok(objects);
+    pick: impl Fn(Value) -> Option<T>,
+) -> Result<Vec<T>, Error> {
+    let (mut pager, mut picked) = (Pager::new(api, collection, selector), Vec::new());
+    loop {
+        let page = pager.next().await?;
+        for item in page.items {
+            picked.extend(pick(serde_json::from_slice(&item)?));
+        }
+        if page.end.is_some() {
+            return Ok(picked);
         }
     }
-    Err(Error::Unreachable(format!("a list went past the limit of {MAX_PAGES} pages")))
 }
 
 /// Asks for a list of one, because Berth's own role may list objects that it may not get.
 pub(super) async fn find(api: &Api, collection: &str, name: &str) -> Result<Option<Value>, Error> {
     let name = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-    Ok(list(api, collection, Selector::Fields(&format!("metadata.name={name}"))).await?.pop())
-}
-
-async fn read(api: &Api, path: String, deadline: Duration) -> Result<Value, Error> {
-    let body = api.call_now(Request::get(path), deadline).await?;
-    serde_json::from_slice(&body).map_err(|error| Error::Unreachable(error.to_string()))
+    let named = format!("metadata.name={name}");
+    Ok(list(api, collection, Selector::Fields(&named), Some).await?.pop())
 }
 
 pub(super) fn pods_in(namespace: &str) -> String {

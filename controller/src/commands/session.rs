@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Context;
-use berth_provider::{BudgetSettings, CallResult, Host, Provider};
+use async_trait::async_trait;
+use berth_provider::{BudgetSettings, CallResult, Host, Provider, SecretKey};
 use berth_state::*;
-use tokio::sync::mpsc;
 
 use super::leases::{self, Leader};
 use super::terminal::with_progress;
@@ -14,7 +14,7 @@ use crate::cli::QueryFlags;
 use crate::clock::Clock;
 use crate::cluster::api::{self, Api};
 use crate::cluster::slim::Kind;
-use crate::cluster::{config, watch};
+use crate::cluster::{config, secrets, watch};
 
 pub(super) struct Session {
     pub api: Api,
@@ -28,11 +28,15 @@ pub(super) struct Session {
     pub clock: Clock,
 }
 
-struct ReadOnly(BudgetSettings);
+struct ReadOnly {
+    budget: BudgetSettings,
+    api: Api,
+}
 
+#[async_trait]
 impl Host for ReadOnly {
     fn budget_settings(&self) -> BudgetSettings {
-        self.0
+        self.budget
     }
 
     fn may_change_cloud(&self) -> bool {
@@ -40,6 +44,10 @@ impl Host for ReadOnly {
     }
 
     fn record_call(&self, _: &'static str, _: CallResult) {}
+
+    async fn read_secret(&self, key: &SecretKey) -> Result<Option<Vec<u8>>, Failure> {
+        secrets::read(&self.api, key).await
+    }
 }
 
 impl Session {
@@ -49,7 +57,8 @@ impl Session {
         let api = Api::new(config, &flags.cluster)?;
         let (mut providers, mut unusable_clouds) = (BTreeMap::new(), Vec::new());
         for name in flags.clouds.enabled() {
-            match flags.clouds.connect(name, Arc::new(ReadOnly(flags.clouds.budget()))).await {
+            let host = ReadOnly { budget: flags.clouds.budget(), api: api.clone() };
+            match flags.clouds.connect(name, Arc::new(host)).await {
                 Ok(provider) => drop(providers.insert(provider.dialect().driver(), provider)),
                 Err(error) => unusable_clouds.push(format!("{error:#}")),
             }
@@ -111,12 +120,14 @@ impl Session {
         }
     }
 
-    async fn list<K: Kind>(&self) -> anyhow::Result<Vec<Event>> {
-        let (sender, mut receiver) = mpsc::channel(1024);
+    pub(super) async fn list<K: Kind>(&self) -> anyhow::Result<Vec<Event>> {
         let mut events = Vec::new();
-        let list = async move { watch::list::<K>(&self.api, &sender).await };
-        let collect = async { while receiver.recv_many(&mut events, 1024).await > 0 {} };
-        tokio::join!(list, collect).0.with_context(|| format!("cannot list {}s", K::NAME))?;
+        let take = |change| {
+            events.push(K::event(change));
+            std::future::ready(())
+        };
+        let list = watch::list::<K, _>(&self.api, take).await;
+        list.with_context(|| format!("cannot list {}s", K::NAME))?;
         Ok(events)
     }
 }

@@ -49,9 +49,8 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
     let (namespace, mut pairs) = (flags.namespace.as_deref(), inspection.pairs());
     let mut slots = slots(&session, &inspection, &pairs).await?;
     pairs.retain(|pair| is_in_namespace(namespace, &inspection, pair.pv.as_ref(), &pair.pods));
-    slots.retain(|slots| {
-        namespace.is_none() || pairs.iter().any(|pair| pair.key.node == slots.node)
-    });
+    let nodes: BTreeSet<_> = pairs.iter().map(|pair| &pair.key.node).collect();
+    slots.retain(|slots| namespace.is_none() || nodes.contains(&slots.node));
     let answers = compare(&session, &inspection, &pairs, Extent::Pairs).await?.answers;
     let ages = Ages::gather(&session, &inspection).await;
 
@@ -143,7 +142,7 @@ async fn slots(
     pairs: &[PairReport],
 ) -> anyhow::Result<Vec<Slots>> {
     let mut counts = BTreeMap::<(NodeName, DriverName), (u64, Option<u64>)>::new();
-    let csi_nodes = raw::list(&session.api, CsiNode::PATH, Selector::All).await?;
+    let csi_nodes = raw::list(&session.api, CsiNode::PATH, Selector::All, Some).await?;
     for node in &csi_nodes {
         for driver in
             items(&node["spec"]["drivers"]).filter(|driver| driver["allocatable"]["count"].is_u64())

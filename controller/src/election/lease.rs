@@ -173,8 +173,7 @@ impl Lease {
 
     async fn send(&mut self, request: Request) -> Result<(), Error> {
         let body = self.api.call_now(request, self.terms.request_timeout).await?;
-        let lease: Object =
-            serde_json::from_slice(&body).map_err(|error| Error::Unreachable(error.to_string()))?;
+        let lease: Object = serde_json::from_slice(&body)?;
         let unchanged = self.seen.take().filter(|(old, _)| old.spec == lease.spec);
         self.seen = Some((lease, unchanged.map_or_else(Instant::now, |(_, since)| since)));
         Ok(())

@@ -8,8 +8,7 @@ mod lease;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
-use berth_state::{DriverName, Event, ForcedNodes, Mode, Policy};
+use berth_state::{DriverName, Event, ForcedNodes, Input, Mode, Policy};
 use futures::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -42,18 +41,6 @@ struct DriverLease {
     lease: Lease,
     /// What the engine was last told.
     held: bool,
-}
-
-pub(crate) fn check_timings(flags: &ElectionFlags) -> anyhow::Result<()> {
-    ensure!(
-        flags.leader_elect_renew_deadline < flags.leader_elect_lease_duration,
-        "--leader-elect-renew-deadline must be shorter than --leader-elect-lease-duration"
-    );
-    ensure!(
-        flags.leader_elect_retry_period < flags.leader_elect_renew_deadline,
-        "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline"
-    );
-    Ok(())
 }
 
 impl Elector {
@@ -108,7 +95,7 @@ impl Elector {
     /// `tried` is set after the first attempt, so that a lone replica lists the cluster only once.
     pub(crate) async fn serve_one_term(
         &mut self,
-        events: &mpsc::Sender<Event>,
+        events: &mpsc::Sender<Input>,
         tried: &watch::Sender<bool>,
         forced: &watch::Receiver<ForcedNodes>,
     ) {
@@ -118,10 +105,11 @@ impl Elector {
         if !self.flags.leader_elect {
             self.authority.grant_all();
             for DriverLease { driver, .. } in &self.drivers {
-                let _ =
-                    events.send(Event::DriverLease { driver: driver.clone(), held: true }).await;
+                let _ = events
+                    .send(Event::DriverLease { driver: driver.clone(), held: true }.into())
+                    .await;
             }
-            let _ = events.send(Event::Elected).await;
+            let _ = events.send(Event::Elected.into()).await;
             tried.send_replace(true);
             return std::future::pending().await;
         }
@@ -129,10 +117,10 @@ impl Elector {
         let mut renewed = self.campaign(tried).await;
         let earlier = self.main.posted().map(|bulletin| bulletin.forced).unwrap_or_default();
         self.post(earlier.clone());
-        let _ = events.send(Event::ForcedEarlier(earlier)).await;
+        let _ = events.send(Event::ForcedEarlier(earlier).into()).await;
         info!(lease = self.main.to_string(), "took the lease");
         self.hold_driver_leases(events).await;
-        let _ = events.send(Event::Elected).await;
+        let _ = events.send(Event::Elected.into()).await;
         tried.send_replace(true);
         while let Ok(Some(at)) =
             timeout_at(renewed + self.flags.leader_elect_renew_deadline, self.renew(renewed)).await
@@ -210,7 +198,7 @@ impl Elector {
         }
     }
 
-    async fn hold_driver_leases(&mut self, events: &mpsc::Sender<Event>) {
+    async fn hold_driver_leases(&mut self, events: &mpsc::Sender<Input>) {
         let (started, authority) = (Instant::now(), &self.authority);
         let results = join_all(
             self.drivers.iter_mut().map(|driver| driver.lease.hold(|| authority.is_leader())),
@@ -235,8 +223,9 @@ impl Elector {
             }
             if std::mem::replace(held, authority.holds_lease_of(driver)) != *held {
                 info!(lease = lease.to_string(), held = *held, "the driver's lease changed hands");
-                let _ =
-                    events.send(Event::DriverLease { driver: driver.clone(), held: *held }).await;
+                let _ = events
+                    .send(Event::DriverLease { driver: driver.clone(), held: *held }.into())
+                    .await;
             }
         }
     }

@@ -8,6 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::{Labels, labels, register};
+use crate::cluster::contact::Contacts;
 
 const STUCK_AFTER: Duration = Duration::from_secs(30);
 /// Only the oldest are named, which bounds the label set. Per reason, so that none hides another.
@@ -19,9 +20,15 @@ impl Gauges {
     fn add<const N: usize>(&self, pairs: [(&'static str, &str); N], value: impl TryInto<i64>) {
         self.0.get_or_create(&labels(pairs)).inc_by(value.try_into().unwrap_or(i64::MAX));
     }
+
+    /// Ages do not add up: of those with the same labels, the greatest counts.
+    fn age<const N: usize>(&self, pairs: [(&'static str, &str); N], age: Duration) {
+        let gauge = self.0.get_or_create(&labels(pairs));
+        gauge.set(gauge.get().max(age.as_secs().try_into().unwrap_or(i64::MAX)));
+    }
 }
 
-pub(super) fn of(summary: &Summary) -> Registry {
+pub(super) fn of(summary: &Summary, contacts: &Contacts) -> Registry {
     let mut registry = Registry::default();
     let plain = [
         (
@@ -56,6 +63,12 @@ pub(super) fn of(summary: &Summary) -> Registry {
     }
     let mut family = |name, help| Gauges(register(&mut registry, name, help));
 
+    let caches =
+        family("berth_cache_age_seconds", "Time since the cache was last known to be current");
+    for (kind, age) in contacts.ages() {
+        caches.age([("kind", kind)], age);
+    }
+
     let volumes =
         family("attachdetach_controller_total_volumes", "Volumes in desired and in actual state");
     for (state, counts) in
@@ -82,9 +95,9 @@ pub(super) fn of(summary: &Summary) -> Registry {
         let (operation, reason) = (("operation", operation), ("reason", it.wait.label()));
         waiting.add([operation, reason], 1);
         if it.age >= STUCK_AFTER && *rank <= MAX_STUCK_SERIES {
-            stuck.add(
+            stuck.age(
                 [("volume", &it.volume), ("node", it.node.as_str()), operation, reason],
-                it.age.as_secs(),
+                it.age,
             );
         }
     }

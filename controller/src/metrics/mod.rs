@@ -13,6 +13,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use crate::cluster::contact::Contacts;
+use crate::logging::shortened;
+
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
@@ -132,10 +135,14 @@ impl Metrics {
         self.dropped_events.inc();
     }
 
-    pub(crate) fn encode(&self, summary: &Summary) -> Result<String, fmt::Error> {
+    pub(crate) fn encode(
+        &self,
+        summary: &Summary,
+        contacts: &Contacts,
+    ) -> Result<String, fmt::Error> {
         let mut text = String::new();
         encode_registry(&mut text, &self.registry)?;
-        encode_registry(&mut text, &gauges::of(summary))?;
+        encode_registry(&mut text, &gauges::of(summary, contacts))?;
         encode_eof(&mut text)?;
         Ok(text)
     }
@@ -153,8 +160,9 @@ fn register<M: prometheus_client::registry::Metric + Clone + Default>(
 
 /// Values come from the cluster, and must not be able to end their own quotes.
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
-    let harmless =
-        |value: &str| value.replace(|c: char| c.is_control() || c == '"' || c == '\\', "_");
+    let harmless = |value: &str| {
+        shortened(value).replace(|c: char| c.is_control() || c == '"' || c == '\\', "_")
+    };
     pairs.into_iter().map(|(name, value)| (name, harmless(value))).collect()
 }
 
@@ -174,8 +182,22 @@ mod tests {
             age: std::time::Duration::from_secs(600),
         };
         let text = Metrics::default()
-            .encode(&Summary { waits: vec![wait], ..Summary::default() })
+            .encode(&Summary { waits: vec![wait], ..Summary::default() }, &Contacts::default())
             .unwrap();
         assert!(text.contains(r#"berth_stuck_operation_seconds{volume="a_} 1_evil{x=_",node="n",operation="detach",reason="detaching"} 600"#), "{text}");
+    }
+
+    #[test]
+    fn waits_with_the_same_labels_show_the_age_of_the_oldest() {
+        let wait = |seconds| WaitSummary {
+            volume: "data".into(),
+            node: "n".into(),
+            direction: Direction::Attach,
+            wait: Wait::Attaching,
+            age: std::time::Duration::from_secs(seconds),
+        };
+        let summary = Summary { waits: vec![wait(300), wait(200)], ..Summary::default() };
+        let text = Metrics::default().encode(&summary, &Contacts::default()).unwrap();
+        assert!(text.contains(r#"node="n",operation="attach",reason="attaching"} 300"#), "{text}");
     }
 }

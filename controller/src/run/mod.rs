@@ -7,8 +7,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
-use berth_state::Mode;
+use anyhow::bail;
 use http::StatusCode;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -19,8 +18,9 @@ use self::term::Term;
 use crate::cli::RunFlags;
 use crate::cluster::api::{self, Api, REQUEST_TIMEOUT, Request};
 use crate::cluster::config;
+use crate::cluster::contact::Contacts;
 use crate::cluster::requests::Requests;
-use crate::election::{self, Authority, Elector};
+use crate::election::{Authority, Elector};
 use crate::http::Probe;
 use crate::logging;
 use crate::metrics::Metrics;
@@ -107,30 +107,16 @@ async fn prepare_or_keep_trying(
 
 async fn prepare(flags: &RunFlags, probes: &mpsc::Sender<Probe>) -> anyhow::Result<Term> {
     let policy = flags.behaviour.policy();
-    let has_cloud = !flags.clouds.enabled().is_empty();
-    election::check_timings(&flags.election)?;
-    ensure!(
-        has_cloud || policy.mode == Mode::Controller,
-        "--mode={} has nothing to do without --cloud-provider",
-        policy.mode.as_str()
-    );
-    ensure!(
-        has_cloud || !policy.fence_nodes,
-        "--fence-nodes needs a --cloud-provider to ask whether a machine is stopped"
-    );
-    ensure!(
-        policy.force_detach_on_timeout || !policy.force_detach_running,
-        "--force-detach-running and --disable-force-detach-on-timeout contradict each other"
-    );
-
     let api = Api::new(config::load(&flags.cluster).await?, &flags.cluster)?;
     check_credentials(&api).await?;
     let (authority, metrics) = (Arc::new(Authority::default()), Arc::new(Metrics::default()));
-    let providers = Providers::connect(&flags.clouds, policy.mode, &authority, &metrics).await?;
+    let providers =
+        Providers::connect(&flags.clouds, policy.mode, &api, &authority, &metrics).await?;
+    let contacts = Arc::new(Contacts::default());
     if let Some(address) = flags.process.http_endpoint {
-        crate::http::serve(address, probes.clone(), metrics.clone()).await?;
+        crate::http::serve(address, probes.clone(), metrics.clone(), contacts.clone()).await?;
     }
-    Ok(Term { policy, requests: Requests { api, authority }, providers, metrics })
+    Ok(Term { policy, requests: Requests { api, authority }, providers, metrics, contacts })
 }
 
 /// Ends the start only for what waiting cannot mend. An API server that is down may come back.

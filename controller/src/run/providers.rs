@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use berth_provider::{BudgetSettings, CallResult, Host, Provider, Urgency};
+use async_trait::async_trait;
+use berth_provider::{BudgetSettings, CallResult, Host, Provider, SecretKey, Urgency};
 use berth_state::*;
 use tokio::sync::mpsc;
 
 use crate::clouds::CloudFlags;
+use crate::cluster::api::Api;
+use crate::cluster::secrets;
 use crate::election::Authority;
 use crate::metrics::Metrics;
 
@@ -18,10 +21,12 @@ struct CloudHost {
     budget: BudgetSettings,
     /// Known once the provider is made. Never set in `monitor` mode, which changes no cloud.
     driver: OnceLock<DriverName>,
+    api: Api,
     authority: Arc<Authority>,
     metrics: Arc<Metrics>,
 }
 
+#[async_trait]
 impl Host for CloudHost {
     fn budget_settings(&self) -> BudgetSettings {
         self.budget
@@ -35,12 +40,17 @@ impl Host for CloudHost {
         tracing::trace!(cloud = self.name, call, ?result, "called the cloud");
         self.metrics.record_call(self.name, call, result);
     }
+
+    async fn read_secret(&self, key: &SecretKey) -> Result<Option<Vec<u8>>, Failure> {
+        secrets::read(&self.api, key).await
+    }
 }
 
 impl Providers {
     pub(super) async fn connect(
         flags: &CloudFlags,
         mode: Mode,
+        api: &Api,
         authority: &Arc<Authority>,
         metrics: &Arc<Metrics>,
     ) -> anyhow::Result<Self> {
@@ -51,6 +61,7 @@ impl Providers {
                 name,
                 budget: flags.budget(),
                 driver: OnceLock::new(),
+                api: api.clone(),
                 authority,
                 metrics,
             });
@@ -81,7 +92,7 @@ pub(super) async fn execute(
     provider: Arc<dyn Provider>,
     driver: DriverName,
     request: CloudRequest,
-    events: mpsc::Sender<Event>,
+    events: mpsc::Sender<Input>,
 ) {
     let event = match request {
         CloudRequest::Apply(batch) => return apply(provider.as_ref(), &batch, &events).await,
@@ -99,21 +110,23 @@ pub(super) async fn execute(
             Event::PowerRead { driver, machines: one_for_each(machines, readings) }
         }
     };
-    let _ = events.send(event).await;
+    let _ = events.send(event.into()).await;
 }
 
 /// Passes on each outcome as it comes, and exactly one for each disk.
-async fn apply(provider: &dyn Provider, batch: &Batch, events: &mpsc::Sender<Event>) {
+async fn apply(provider: &dyn Provider, batch: &Batch, events: &mpsc::Sender<Input>) {
     let mut open: Vec<_> = batch.disks().cloned().collect();
     let (reports, mut reported) = mpsc::channel(open.len().max(1));
     let work = async move {
         provider
-            .apply(batch, &|disk, outcome| drop(reports.try_send((disk.clone(), outcome))))
+            .apply_explained(batch, &|disk, outcome| {
+                drop(reports.try_send((disk.clone(), outcome)))
+            })
             .await;
     };
     let pass_on = async {
         let send = |disk, outcome| {
-            events.send(Event::Outcome { machine: batch.machine.clone(), disk, outcome })
+            events.send(Input::Outcome { machine: batch.machine.clone(), disk, outcome })
         };
         while let Some((disk, outcome)) = reported.recv().await {
             if let Some(index) = open.iter().position(|open| *open == disk) {
@@ -121,7 +134,7 @@ async fn apply(provider: &dyn Provider, batch: &Batch, events: &mpsc::Sender<Eve
             }
         }
         for disk in open.drain(..) {
-            let _ = send(disk, Outcome::Unknown(unanswered())).await;
+            let _ = send(disk, Outcome::Unknown(unanswered()).into()).await;
         }
     };
     tokio::join!(work, pass_on);

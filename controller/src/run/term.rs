@@ -12,22 +12,27 @@ use tokio::task::JoinSet;
 
 use super::providers::{self, Providers};
 use crate::clock::Clock;
+use crate::cluster::contact::Contacts;
+use crate::cluster::events;
 use crate::cluster::requests::Requests;
 use crate::cluster::slim::Kind;
-use crate::cluster::{self, events};
+use crate::cluster::watch::Watcher;
 use crate::election::Elector;
 use crate::http::Probe;
-use crate::logging;
+use crate::logging::{self, printable, shortened};
 use crate::metrics::Metrics;
 
 /// When the queue is full, watches wait, and the API server holds their backlog.
 const EVENT_QUEUE: usize = 256;
+/// The engine shares its thread with the lease's renewal and the probes, which run between slices.
+const STEPS_IN_A_SLICE: usize = 256;
 
 pub(super) struct Term {
     pub policy: Policy,
     pub requests: Requests,
     pub providers: Providers,
     pub metrics: Arc<Metrics>,
+    pub contacts: Arc<Contacts>,
 }
 
 /// The tasks of one term. The engine keeps at most one request in flight for each object, pair or
@@ -35,8 +40,8 @@ pub(super) struct Term {
 struct Tasks<'a> {
     term: &'a Term,
     running: JoinSet<()>,
-    events: mpsc::Sender<Event>,
-    notices: mpsc::Sender<Notice>,
+    events: mpsc::Sender<Input>,
+    notices: mpsc::Sender<(Notice, String)>,
     relists: Vec<Arc<Notify>>,
 }
 
@@ -59,7 +64,7 @@ impl Term {
     async fn drive(
         &self,
         mut tasks: Tasks<'_>,
-        mut inbox: mpsc::Receiver<Event>,
+        mut inbox: mpsc::Receiver<Input>,
         probes: &mut mpsc::Receiver<Probe>,
         forced: watch::Sender<ForcedNodes>,
     ) -> anyhow::Result<()> {
@@ -71,7 +76,7 @@ impl Term {
             tokio::select! {
                 _ = inbox.recv_many(&mut received, EVENT_QUEUE) => {
                     for event in received.drain(..) {
-                        engine.handle(event, clock.now());
+                        engine.handle_input(event, clock.now());
                     }
                 }
                 () = clock.reach(engine.next_deadline()) => {}
@@ -82,36 +87,44 @@ impl Term {
                 // A task that panicked leaves a request unanswered for ever. A restart is safe.
                 Some(ended) = tasks.running.join_next() => ended.context("a task failed")?,
             }
-            for action in engine.poll(clock.now()) {
-                tasks.perform(action);
+            for action in engine.poll_at_most(STEPS_IN_A_SLICE, clock.now()) {
+                tasks.perform(action, &engine);
             }
             forced.send_replace(engine.forced_nodes());
+            if engine.has_work_left() {
+                tokio::task::yield_now().await;
+            }
         }
     }
 }
 
 impl<'a> Tasks<'a> {
-    fn start(term: &'a Term, events: mpsc::Sender<Event>, start: &watch::Receiver<bool>) -> Self {
+    fn start(term: &'a Term, events: mpsc::Sender<Input>, start: &watch::Receiver<bool>) -> Self {
         let (notices, outbox) = mpsc::channel(events::QUEUE);
         let mut tasks =
             Self { term, running: JoinSet::new(), events, notices, relists: Vec::new() };
         tasks.running.spawn(events::run(term.requests.clone(), outbox));
-        tasks.watch::<Pod>(start);
-        tasks.watch::<Claim>(start);
-        tasks.watch::<PersistentVolume>(start);
-        tasks.watch::<CsiDriver>(start);
-        tasks.watch::<CsiNode>(start);
-        tasks.relists = vec![tasks.watch::<Node>(start), tasks.watch::<Attachment>(start)];
+        tasks.watch::<Pod>(ObjectKind::Pod, start);
+        tasks.watch::<Claim>(ObjectKind::Claim, start);
+        tasks.watch::<PersistentVolume>(ObjectKind::Pv, start);
+        tasks.watch::<CsiDriver>(ObjectKind::CsiDriver, start);
+        tasks.watch::<CsiNode>(ObjectKind::CsiNode, start);
+        tasks.relists = vec![
+            tasks.watch::<Node>(ObjectKind::Node, start),
+            tasks.watch::<Attachment>(ObjectKind::Attachment, start),
+        ];
         tasks
     }
 
-    fn watch<K: Kind>(&mut self, start: &watch::Receiver<bool>) -> Arc<Notify> {
+    fn watch<K: Kind>(&mut self, kind: ObjectKind, start: &watch::Receiver<bool>) -> Arc<Notify> {
         let relist = Arc::new(Notify::new());
-        let watching = cluster::watch::run::<K>(
-            self.term.requests.api.clone(),
-            self.events.clone(),
-            relist.clone(),
-        );
+        let watcher = Watcher {
+            api: self.term.requests.api.clone(),
+            kind,
+            contact: self.term.contacts.of(K::NAME),
+            inputs: self.events.clone(),
+        };
+        let watching = watcher.run::<K>(relist.clone());
         let mut start = start.clone();
         self.running.spawn(async move {
             if start.wait_for(|started| *started).await.is_ok() {
@@ -121,18 +134,26 @@ impl<'a> Tasks<'a> {
         relist
     }
 
-    fn perform(&mut self, action: Action) {
+    fn perform(&mut self, action: Action, engine: &Engine) {
         let requests = || self.term.requests.clone();
         match action {
             Action::Attachment(name, request) => {
-                tracing::debug!(name = name.as_str(), ?request, "VolumeAttachment request");
+                tracing::debug!(
+                    name = name.as_str(),
+                    request = shortened(format_args!("{request:?}")),
+                    "VolumeAttachment request"
+                );
                 let requests = requests();
                 self.answer(async move {
                     Event::AttachmentReply(name.clone(), requests.attachment(&name, request).await)
                 });
             }
             Action::Node(name, request) => {
-                tracing::debug!(name = name.as_str(), ?request, "Node request");
+                tracing::debug!(
+                    name = name.as_str(),
+                    request = shortened(format_args!("{request:?}")),
+                    "Node request"
+                );
                 let requests = requests();
                 self.answer(async move {
                     Event::NodeReply(name.clone(), requests.node(&name, request).await)
@@ -159,8 +180,9 @@ impl<'a> Tasks<'a> {
             }
             Action::Relist => self.relists.iter().for_each(|relist| relist.notify_one()),
             Action::Notify(notice) => {
-                logging::notice(&notice);
-                if self.notices.try_send(notice).is_err() {
+                let message = printable(&shortened(engine.message(&notice)));
+                logging::notice(&notice, &message);
+                if self.notices.try_send((notice, message)).is_err() {
                     self.term.metrics.record_dropped_event();
                 }
             }
@@ -180,7 +202,7 @@ impl<'a> Tasks<'a> {
     fn answer(&mut self, reply: impl Future<Output = Event> + Send + 'static) {
         let events = self.events.clone();
         self.running.spawn(async move {
-            let _ = events.send(reply.await).await;
+            let _ = events.send(reply.await.into()).await;
         });
     }
 }

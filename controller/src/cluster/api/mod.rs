@@ -1,29 +1,28 @@
 //! Requests to the API server, each with a deadline and never resent behind the engine's back.
 
 mod client;
+mod error;
 
 use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use berth_provider::with_causes;
-use berth_state::Failure;
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use http::{Method, StatusCode};
-use http_body_util::{BodyExt, Limited};
+use http::Method;
+use http_body_util::BodyExt;
 use kube::client::Body;
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use self::client::without_secrets;
 use crate::cli::ClusterFlags;
 
-/// A page of 500 objects of a quarter megabyte each would still fit.
-const MAX_REPLY_BYTES: usize = 256 << 20;
+pub(crate) use self::error::{Error, StatusReply};
+
+pub(crate) const MAX_REPLY_BYTES: usize = 256 << 20;
 const MAX_IN_FLIGHT: u32 = 32;
 const MAX_UNHURRIED: usize = 4;
 pub(crate) const REQUEST_TIMEOUT: Duration = berth_state::WRITE_LIFETIME;
@@ -40,60 +39,30 @@ pub(crate) struct Request {
     method: Method,
     path: String,
     body: Option<(&'static str, Value)>,
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Error {
-    #[error("the API server answered {status}: {message}")]
-    Status { status: StatusCode, message: String },
-    #[error("cannot reach the API server: {0}")]
-    Unreachable(String),
-    #[error("this replica does not hold the lease")]
-    NoLease,
-}
-
-impl Error {
-    pub(crate) fn status(&self) -> Option<StatusCode> {
-        match self {
-            Self::Status { status, .. } => Some(*status),
-            _ => None,
-        }
-    }
-
-    fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
-        Self::Unreachable(with_causes(error))
-    }
-
-    fn timed_out() -> Self {
-        Self::Unreachable("no answer in time".into())
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::new(error)
-    }
+    reply_limit: usize,
 }
 
 impl Request {
     pub(crate) fn get(path: String) -> Self {
-        Self { method: Method::GET, path, body: None }
+        Self { method: Method::GET, path, body: None, reply_limit: MAX_REPLY_BYTES }
     }
 
     pub(crate) fn json(method: Method, path: String, body: Value) -> Self {
-        Self { method, path, body: Some(("application/json", body)) }
+        Self { method, body: Some(("application/json", body)), ..Self::get(path) }
     }
 
     pub(crate) fn strategic_patch(path: String, patch: Value) -> Self {
-        Self {
-            method: Method::PATCH,
-            path,
-            body: Some(("application/strategic-merge-patch+json", patch)),
-        }
+        let body = Some(("application/strategic-merge-patch+json", patch));
+        Self { method: Method::PATCH, body, ..Self::get(path) }
     }
 
     pub(crate) fn json_patch(path: String, patch: Value) -> Self {
-        Self { method: Method::PATCH, path, body: Some(("application/json-patch+json", patch)) }
+        let body = Some(("application/json-patch+json", patch));
+        Self { method: Method::PATCH, body, ..Self::get(path) }
+    }
+
+    pub(crate) fn reply_limit(self, bytes: usize) -> Self {
+        Self { reply_limit: bytes, ..self }
     }
 }
 
@@ -112,7 +81,21 @@ impl Api {
     }
 
     /// Queues for the rate limit, and then goes only if `permitted` still says so.
+    ///
+    /// A refusal that names a delay is held back for that long, so that no caller tries again sooner.
     pub(crate) async fn call(
+        &self,
+        request: Request,
+        permitted: impl Fn() -> bool,
+    ) -> Result<Bytes, Error> {
+        let result = self.call_in_turn(request, permitted).await;
+        if let Some(delay) = result.as_ref().err().and_then(Error::retry_after) {
+            sleep(delay).await;
+        }
+        result
+    }
+
+    async fn call_in_turn(
         &self,
         request: Request,
         permitted: impl Fn() -> bool,
@@ -147,15 +130,16 @@ impl Api {
         request: Request,
         deadline: Duration,
     ) -> Result<Bytes, Error> {
-        timeout(deadline, async { collect(self.send(request).await?).await })
+        let limit = request.reply_limit;
+        timeout(deadline, async { collect(self.send(request).await?, limit).await })
             .await
-            .map_err(|_| Error::timed_out())?
+            .map_err(|_| Error::TimedOut)?
     }
 
     pub(crate) async fn open_stream(&self, path: String) -> Result<Body, Error> {
         timeout(REQUEST_TIMEOUT, self.send(Request::get(path)))
             .await
-            .map_err(|_| Error::timed_out())?
+            .map_err(|_| Error::TimedOut)?
     }
 
     /// Waits, briefly, until no queued request is in flight.
@@ -163,7 +147,10 @@ impl Api {
         let _ = timeout(Duration::from_secs(1), self.in_flight.acquire_many(MAX_IN_FLIGHT)).await;
     }
 
-    async fn send(&self, Request { method, path, body }: Request) -> Result<Body, Error> {
+    async fn send(
+        &self,
+        Request { method, path, body, reply_limit }: Request,
+    ) -> Result<Body, Error> {
         let request = http::Request::builder().method(method).uri(path);
         let request =
             request.header(http::header::USER_AGENT, concat!("berth/", env!("CARGO_PKG_VERSION")));
@@ -183,23 +170,24 @@ impl Api {
         if head.status.is_success() {
             return Ok(body);
         }
-        let reply =
-            serde_json::from_slice::<StatusReply>(&collect(body).await?).unwrap_or_default();
-        Err(Error::Status { status: head.status, message: reply.message })
+        let reply = collect(body, reply_limit).await?;
+        let reply: StatusReply = serde_json::from_slice(&reply).unwrap_or_default();
+        let delay = head.headers.get(http::header::RETRY_AFTER);
+        Err(reply.into_error(head.status, delay.and_then(|it| it.to_str().ok()?.parse().ok())))
     }
 }
 
-/// The API server's `Status` object.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct StatusReply {
-    pub message: String,
-    pub code: u16,
-}
-
-async fn collect(body: Body) -> Result<Bytes, Error> {
-    let collected = Limited::new(body, MAX_REPLY_BYTES).collect().await;
-    Ok(collected.map_err(|error| Error::unreachable(error.as_ref()))?.to_bytes())
+async fn collect(mut body: Body, limit: usize) -> Result<Bytes, Error> {
+    let mut bytes = BytesMut::new();
+    while let Some(frame) = body.frame().await {
+        let data = frame.map_err(|error| Error::unreachable(&error))?.into_data();
+        let data = data.unwrap_or_default();
+        if bytes.len() + data.len() > limit {
+            return Err(Error::TooLarge(limit));
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok(bytes.freeze())
 }
 
 /// Text as one path segment or query value, whatever it holds.

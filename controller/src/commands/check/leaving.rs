@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use berth_state::{Inspection, Mode, PairKey, PairReport, Verdict, Wait};
 
-use super::stock::{self, StockController};
+use super::stock::{self, Attacher, StockController};
 use super::{Report, SEE_MIGRATION};
 use crate::cli::{CheckFlags, DriverNamespaces};
 use crate::cluster::keys::OUT_OF_SERVICE_TAINT;
-use crate::commands::raw::{self, Selector, name_of};
 use crate::commands::session::Session;
 
 pub(super) async fn check(
@@ -42,7 +41,7 @@ fn check_taints(inspection: &Inspection, report: &mut Report) {
 async fn check_controller(session: &Session, report: &mut Report) -> anyhow::Result<()> {
     let is_off = match stock::controller(&session.api).await? {
         StockController::On(_) => false,
-        StockController::Off => true,
+        StockController::Off { .. } => true,
         StockController::Hidden => {
             matches!(session.leader, Ok(Some(_))) && session.policy.mode == Mode::Controller
         }
@@ -87,16 +86,30 @@ async fn check_attachers(
         .map(|(_, it)| &it.driver);
     for driver in served.chain(session.providers.keys()).collect::<BTreeSet<_>>() {
         let namespace = namespaces.of(driver);
-        let pods = raw::list(&session.api, &raw::pods_in(namespace), Selector::All).await?;
-        match pods.iter().find(|pod| stock::is_attacher_of(pod, driver)) {
-            Some(pod) => {
-                report.pass("leaving", format!("{driver}: pod {} has its attacher", name_of(pod)));
+        let has_cache = stock::rewrites_disk_lists(session, driver);
+        match stock::attachers(&session.api, namespace, driver).await?.first() {
+            Some(Attacher { pod, .. }) if has_cache && session.policy.mode != Mode::Monitor => {
+                report.warn(
+                    "leaving",
+                    format!(
+                        "{driver}: pod {pod} has its attacher, but may hold outdated lists of disks"
+                    ),
+                    format!(
+                        "Remove the attacher until Berth has stopped attaching. {SEE_MIGRATION}"
+                    ),
+                );
             }
-            None => report.fail(
-                "leaving",
-                format!("{driver} would have no attacher: none was found in {namespace}"),
-                format!("Put csi-attacher back into the driver. {SEE_MIGRATION}"),
-            ),
+            Some(Attacher { pod, .. }) => {
+                report.pass("leaving", format!("{driver}: pod {pod} has its attacher"));
+            }
+            None => {
+                let when = if has_cache { ", once Berth is in monitor mode" } else { "" };
+                report.fail(
+                    "leaving",
+                    format!("{driver} would have no attacher: none was found in {namespace}"),
+                    format!("Put csi-attacher back into the driver{when}. {SEE_MIGRATION}"),
+                );
+            }
         }
     }
     Ok(())

@@ -5,6 +5,9 @@ mod leaving;
 mod rights;
 mod rivals;
 mod stock;
+mod volumes;
+
+use std::fmt::Display;
 
 use serde::Serialize;
 
@@ -12,6 +15,7 @@ use super::raw::{self, text};
 use super::session::Session;
 use super::terminal::{self, Page, Tone, with_progress};
 use crate::cli::CheckFlags;
+use crate::logging::shortened;
 
 /// The oldest minor version whose attach/detach contract Berth was written against.
 const OLDEST_MINOR: u32 = 31;
@@ -85,6 +89,7 @@ async fn examine_objects(
         return leaving::check(session, flags, &inspection, report).await;
     }
     with_progress("Asking the cloud", clouds::check(session, flags, &inspection, report)).await;
+    with_progress("Checking the volumes", volumes::check(session, report)).await?;
     rivals::check(session, flags, report).await
 }
 
@@ -132,8 +137,8 @@ impl Report {
 }
 
 /// The first few of a list that may be long.
-fn some_of(names: &[impl ToString]) -> String {
+fn some_of(names: &[impl Display]) -> String {
     const SHOWN: usize = 5;
-    let shown = names.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let shown = names.iter().take(SHOWN).map(shortened).collect::<Vec<_>>().join(", ");
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
 }

@@ -1,46 +1,73 @@
 //! Finds the stock programs by their pods.
 
-use berth_state::DriverName;
+use berth_state::{Batching, DriverName};
 use serde_json::Value;
 
 use crate::cluster::api::{Api, Error};
 use crate::commands::raw::{self, Selector, items, name_of, text};
+use crate::commands::session::Session;
 
+const MANAGER: &str = "kube-controller-manager";
 const CONTROLLER_NAMES: [&str; 2] = ["persistentvolume-attach-detach-controller", "attachdetach"];
 
 /// The stock attach/detach controller.
 pub(super) enum StockController {
     /// In these controller managers.
     On(Vec<String>),
-    Off,
+    /// `idle` are the controller managers in which every other controller is off too.
+    Off { idle: Vec<String> },
     /// A managed control plane shows no pods.
     Hidden,
 }
 
+/// What a controller manager's `--controllers` leaves on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Enabled {
+    AttachDetach,
+    OnlyOthers,
+    Nothing,
+}
+
+/// A pod with a driver's stock attacher.
+pub(super) struct Attacher {
+    pub pod: String,
+    pub takes_lease: bool,
+}
+
 pub(super) async fn controller(api: &Api) -> Result<StockController, Error> {
-    let managers = Selector::Labels("component=kube-controller-manager");
-    let pods = raw::list(api, &raw::pods_in("kube-system"), managers).await?;
-    let running = pods.iter().filter(|pod| {
-        let containers = items(&pod["spec"]["containers"]).filter(|it| it["name"] != "berth");
-        runs_controller(
-            containers.flat_map(|it| items(&it["command"]).chain(items(&it["args"]))).map(text),
-        )
-    });
-    let running: Vec<_> = running.map(|pod| name_of(pod).to_owned()).collect();
-    Ok(match (pods.is_empty(), running.is_empty()) {
-        (true, _) => StockController::Hidden,
-        (false, true) => StockController::Off,
-        (false, false) => StockController::On(running),
+    let manager = |pod: Value| {
+        let others = containers(&pod).filter(|it| it["name"] != "berth");
+        is_manager(&pod).then(|| (name_of(&pod).to_owned(), enabled(others.flat_map(arguments))))
+    };
+    let managers = raw::list(api, &raw::pods_in("kube-system"), Selector::All, manager).await?;
+    let with = |wanted| -> Vec<_> {
+        managers.iter().filter(|(_, it)| *it == wanted).map(|(name, _)| name.clone()).collect()
+    };
+    Ok(match with(Enabled::AttachDetach) {
+        _ if managers.is_empty() => StockController::Hidden,
+        running if running.is_empty() => StockController::Off { idle: with(Enabled::Nothing) },
+        running => StockController::On(running),
     })
 }
 
-/// Repeated flags add up, the first entry that names a controller decides, and `*` covers the rest.
-/// An argument may be a whole command line for a shell.
-fn runs_controller<'a>(arguments: impl Iterator<Item = &'a str>) -> bool {
-    let words: Vec<_> = arguments
-        .flat_map(|argument| argument.split([' ', '\n', '=', '"', '\'']))
-        .filter(|word| !word.is_empty())
-        .collect();
+/// Each installer labels it in its own way. A name alone counts only for a static pod, since an
+/// exporter of its metrics may be named after it.
+fn is_manager(pod: &Value) -> bool {
+    let metadata = &pod["metadata"];
+    let is_static = items(&metadata["ownerReferences"]).all(|owner| owner["kind"] == "Node");
+    let runs_it = |container: &Value| {
+        container["name"] == MANAGER
+            || text(&container["command"][0]).rsplit('/').next() == Some(MANAGER)
+    };
+    ["component", "k8s-app"].iter().any(|label| metadata["labels"][label] == MANAGER)
+        || (is_static && name_of(pod).starts_with(MANAGER))
+        || containers(pod).any(runs_it)
+}
+
+/// Repeated flags add up, the first entry that names a controller decides, and only `*` turns on
+/// those that are not named.
+fn enabled<'a>(arguments: impl Iterator<Item = &'a str>) -> Enabled {
+    let words = words(arguments);
     let entries: Vec<_> = words
         .iter()
         .zip(words.iter().skip(1))
@@ -49,42 +76,80 @@ fn runs_controller<'a>(arguments: impl Iterator<Item = &'a str>) -> bool {
         .collect();
     let named =
         entries.iter().find(|entry| CONTROLLER_NAMES.contains(&entry.trim_start_matches('-')));
-    named.map_or(entries.is_empty() || entries.contains(&"*"), |entry| !entry.starts_with('-'))
+    if named.map_or(entries.is_empty() || entries.contains(&"*"), |entry| !entry.starts_with('-')) {
+        Enabled::AttachDetach
+    } else if entries.iter().all(|entry| entry.starts_with('-')) {
+        Enabled::Nothing
+    } else {
+        Enabled::OnlyOthers
+    }
 }
 
 /// An attacher learns its driver's name over a socket, so only the pod's own name hints at it.
-pub(super) fn is_attacher_of(pod: &Value, driver: &DriverName) -> bool {
+pub(super) async fn attachers(
+    api: &Api,
+    namespace: &str,
+    driver: &DriverName,
+) -> Result<Vec<Attacher>, Error> {
     let hint = driver.as_str().split('.').next().unwrap_or_default();
-    let has_attacher = items(&pod["spec"]["containers"])
-        .any(|container| text(&container["name"]).contains("attacher"));
-    has_attacher && name_of(pod).contains(hint)
+    let attacher = |pod: Value| {
+        let container = containers(&pod).find(|it| text(&it["name"]).contains("attacher"))?;
+        let words = words(arguments(container));
+        let flag = words.iter().rposition(|word| word.trim_start_matches('-') == "leader-election");
+        let takes_lease = flag.is_some_and(|index| words.get(index + 1) != Some(&"false"));
+        let pod = name_of(&pod);
+        pod.contains(hint).then(|| Attacher { pod: pod.into(), takes_lease })
+    };
+    raw::list(api, &raw::pods_in(namespace), Selector::All, attacher).await
+}
+
+/// A cloud that takes one update for each machine has a driver that sends the machine's whole list
+/// of disks, from a cache that Berth's changes do not reach.
+pub(super) fn rewrites_disk_lists(session: &Session, driver: &DriverName) -> bool {
+    let provider = session.providers.get(driver);
+    provider.is_some_and(|provider| provider.dialect().pacing().batching == Batching::PerMachine)
+}
+
+fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(&pod["spec"]["containers"])
+}
+
+fn arguments(container: &Value) -> impl Iterator<Item = &str> {
+    items(&container["command"]).chain(items(&container["args"])).map(text)
+}
+
+/// An argument may be a whole command line for a shell.
+fn words<'a>(arguments: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let words = arguments.flat_map(|argument| argument.split([' ', '\n', '=', '"', '\'']));
+    words.filter(|word| !word.is_empty()).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::runs_controller;
+    use super::Enabled::{self, AttachDetach, Nothing, OnlyOthers};
 
-    fn runs(arguments: &[&str]) -> bool {
-        runs_controller(arguments.iter().copied())
+    fn enabled(arguments: &[&str]) -> Enabled {
+        super::enabled(arguments.iter().copied())
     }
 
     #[test]
     fn the_controllers_flag_reads_as_the_controller_manager_reads_it() {
-        assert!(runs(&[]));
-        assert!(runs(&["--controllers=*,tokencleaner"]));
-        assert!(runs(&["--controllers=attachdetach"]));
-        assert!(!runs(&[
-            "--controllers=*",
-            "--controllers=-persistentvolume-attach-detach-controller"
-        ]));
-        assert!(!runs(&["--controllers=*,-attachdetach"]));
-        assert!(!runs(&["--controllers=tokencleaner"]));
+        let off = "--controllers=-persistentvolume-attach-detach-controller";
+        assert_eq!(enabled(&[]), AttachDetach);
+        assert_eq!(enabled(&["--controllers=*,tokencleaner"]), AttachDetach);
+        assert_eq!(enabled(&["--controllers=attachdetach"]), AttachDetach);
+        assert_eq!(enabled(&["--controllers=*", off]), OnlyOthers);
+        assert_eq!(enabled(&["--controllers=*,-attachdetach"]), OnlyOthers);
+        assert_eq!(enabled(&["--controllers=tokencleaner"]), OnlyOthers);
+        assert_eq!(enabled(&[off]), Nothing);
+        assert_eq!(enabled(&["--controllers=-tokencleaner"]), Nothing);
     }
 
     #[test]
     fn the_controllers_flag_is_found_in_two_words_and_behind_a_shell() {
-        assert!(!runs(&["--controllers", "*,-attachdetach"]));
-        assert!(!runs(&["sh", "-c", "exec manager --controllers='*,-attachdetach' --v=2"]));
-        assert!(runs(&["sh", "-c", "exec manager --controllers='*' --v=2"]));
+        let in_a_shell = |flag| enabled(&["sh", "-c", &format!("exec manager {flag} --v=2")]);
+        assert_eq!(enabled(&["--controllers", "*,-attachdetach"]), OnlyOthers);
+        assert_eq!(in_a_shell("--controllers='*,-attachdetach'"), OnlyOthers);
+        assert_eq!(in_a_shell("--controllers='*'"), AttachDetach);
     }
 }

@@ -1,0 +1,87 @@
+//! How a request to the API server fails.
+
+use std::time::Duration;
+
+use berth_provider::with_causes;
+use berth_state::Failure;
+use http::StatusCode;
+use serde::Deserialize;
+
+const LONGEST_RETRY_AFTER_SECONDS: u64 = 30;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("the API server answered {status}: {message}")]
+    Status { status: StatusCode, message: String, retry_after: Option<Duration> },
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(String),
+    #[error("cannot reach the API server: no answer in time")]
+    TimedOut,
+    #[error("a reply of the API server is larger than the limit of {} MiB", .0 >> 20)]
+    TooLarge(usize),
+    #[error("the reply is not what an API server sends: {0}")]
+    Malformed(String),
+    #[error("this replica does not hold the lease")]
+    NoLease,
+}
+
+impl Error {
+    pub(crate) fn status(&self) -> Option<StatusCode> {
+        match self {
+            Self::Status { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+
+    /// How long a server that is overloaded, or not ready, asks to be left alone.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Status { retry_after, .. } => *retry_after,
+            _ => None,
+        }
+    }
+
+    pub(super) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::Unreachable(with_causes(error))
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(error)
+    }
+}
+
+/// The API server's `Status` object.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct StatusReply {
+    pub code: u16,
+    message: String,
+    details: Details,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Details {
+    retry_after_seconds: Option<u64>,
+}
+
+impl StatusReply {
+    /// `header` is the reply's `Retry-After`, in seconds.
+    pub(crate) fn into_error(self, status: StatusCode, header: Option<u64>) -> Error {
+        let seconds = match header.or(self.details.retry_after_seconds) {
+            seconds if status == StatusCode::TOO_MANY_REQUESTS => seconds.or(Some(1)),
+            seconds => seconds.filter(|_| status.is_server_error()),
+        };
+        let retry_after = seconds
+            .map(|seconds| Duration::from_secs(seconds.clamp(1, LONGEST_RETRY_AFTER_SECONDS)));
+        Error::Status { status, message: self.message, retry_after }
+    }
+}

@@ -1,0 +1,107 @@
+//! Reads a collection page by page, in bounded memory whatever the size of its objects.
+//!
+//! It asks for no version, which makes the list consistent: a lagging server cannot turn time back.
+
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
+use berth_state::Version;
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tracing::debug;
+
+use super::api::{Api, Error, MAX_REPLY_BYTES, REQUEST_TIMEOUT, Request, escape};
+use super::slim::{self, ListMeta};
+
+const PAGE_SIZE: usize = 500;
+/// A page past either limit is asked for again with fewer objects.
+const PAGE_BYTES: usize = 32 << 20;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_OBJECTS: usize = 5_000_000;
+/// As many as client-go makes.
+const RETRIES_WHEN_THROTTLED: usize = 10;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Selector<'a> {
+    All,
+    Fields(&'a str),
+}
+
+pub(crate) struct Pager<'a> {
+    api: &'a Api,
+    collection: &'a str,
+    selector: Selector<'a>,
+    token: String,
+    size: usize,
+    /// Counts what was asked for, so that a server that sends empty pages meets the limit too.
+    objects: usize,
+}
+
+pub(crate) struct Page {
+    /// The JSON of each object.
+    pub items: Vec<Bytes>,
+    /// The version of the whole list, if this is its last page.
+    pub end: Option<Version>,
+}
+
+#[derive(Deserialize)]
+struct Wire<'a> {
+    metadata: ListMeta,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+impl<'a> Pager<'a> {
+    pub(crate) fn new(api: &'a Api, collection: &'a str, selector: Selector<'a>) -> Self {
+        Self { api, collection, selector, token: String::new(), size: PAGE_SIZE, objects: 0 }
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Page, Error> {
+        if self.objects >= MAX_OBJECTS {
+            let cause = format!("a list went past the limit of {MAX_OBJECTS} objects");
+            return Err(Error::Malformed(cause));
+        }
+        let body = loop {
+            match self.fetch().await {
+                Err(Error::TooLarge(_) | Error::TimedOut) if self.size > 1 => {
+                    self.size = self.size.div_ceil(8);
+                    debug!(collection = self.collection, size = self.size, "asking for less");
+                }
+                result => break result?,
+            }
+        };
+        self.objects += self.size;
+        if body.len() < PAGE_BYTES / 4 {
+            self.size = PAGE_SIZE.min(self.size * 2);
+        }
+        let Wire { metadata, items } = serde_json::from_slice(&body)?;
+        self.token = metadata.next;
+        let items = items.into_iter().flatten();
+        Ok(Page {
+            items: items.map(|item| body.slice_ref(item.get().as_bytes())).collect(),
+            end: self.token.is_empty().then_some(metadata.resource_version),
+        })
+    }
+
+    async fn fetch(&self) -> Result<Bytes, Error> {
+        let mut path =
+            format!("{}?limit={}&continue={}", self.collection, self.size, escape(&self.token));
+        if let Selector::Fields(fields) = self.selector {
+            path += &format!("&fieldSelector={}", escape(fields));
+        }
+        // A page of one object cannot be split.
+        let limit = if self.size > 1 { PAGE_BYTES } else { MAX_REPLY_BYTES };
+        (|| self.api.call_now(Request::get(path.clone()).reply_limit(limit), PAGE_TIMEOUT))
+            .retry(ConstantBuilder::new().with_max_times(RETRIES_WHEN_THROTTLED))
+            .when(|error| error.retry_after().is_some())
+            .adjust(|error, next| next.and(error.retry_after()))
+            .await
+    }
+}
+
+/// The version that a list would have now, for the price of one object.
+pub(crate) async fn current_version(api: &Api, collection: &str) -> Result<Version, Error> {
+    let request = Request::get(format!("{collection}?limit=1"));
+    Ok(slim::version_of(&api.call_now(request, REQUEST_TIMEOUT).await?)?)
+}

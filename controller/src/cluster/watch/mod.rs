@@ -1,0 +1,217 @@
+//! Lists and watches one kind of object.
+//!
+//! kube's watcher is not used, because the engine must know when a list was requested and at which
+//! version it ended, and because one object that does not parse would fail its whole page.
+
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use berth_state::{Input, ObjectKind, Version, Watch};
+use http::StatusCode;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep};
+use tracing::{debug, info, warn};
+
+use self::stream::{LIFETIME, Step, Stream};
+use super::api::{Api, Error};
+use super::contact::Contact;
+use super::pager::{Pager, Selector, current_version};
+use super::slim::{self, Kind};
+
+/// A watch that ends sooner than this counts as a failure, so that it backs off.
+const HEALTHY_AFTER: Duration = Duration::from_secs(5);
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
+
+pub(crate) struct Watcher {
+    pub api: Api,
+    pub kind: ObjectKind,
+    pub contact: Contact,
+    pub inputs: mpsc::Sender<Input>,
+}
+
+/// What to ask the API server next.
+#[derive(Clone, Copy)]
+enum Next {
+    List,
+    /// The cache is current only once it has reached `behind_until`.
+    Watch {
+        from: Version,
+        behind_until: Version,
+    },
+    /// The last watch was cut short, so the server may be another one.
+    Resume(Version),
+}
+
+impl Watcher {
+    /// Runs until the engine stops listening. Starts over with a list whenever `relist` is notified.
+    pub(crate) async fn run<K: Kind>(self, relist: Arc<Notify>) {
+        let follow = async {
+            loop {
+                tokio::select! {
+                    () = self.follow::<K>() => {}
+                    () = relist.notified() => {}
+                }
+            }
+        };
+        tokio::select! {
+            () = follow => {}
+            () = self.report_contact() => {}
+            () = self.inputs.closed() => {}
+        }
+    }
+
+    async fn report_contact(&self) {
+        loop {
+            self.contact.until_lost().await;
+            warn!(kind = %self.kind, "the cache is out of date; nothing is detached until it is current");
+            self.send(Input::WatchLost(self.kind)).await;
+            self.contact.until_back().await;
+            info!(kind = %self.kind, "the cache is current again");
+            self.send(Input::WatchBack(self.kind)).await;
+        }
+    }
+
+    async fn follow<K: Kind>(&self) {
+        // With jitter, at most twice the longest delay: work resumes soon after the server returns.
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(250))
+            .with_max_delay(LONGEST_DELAY)
+            .with_jitter()
+            .without_max_times();
+        let mut delays = backoff.build();
+        let (mut next, mut complaint) = (Next::List, None);
+        loop {
+            let (started, is_watch) = (Instant::now(), matches!(next, Next::Watch { .. }));
+            let result = self.step::<K>(&mut next).await;
+            let was_healthy = is_watch && started.elapsed() >= HEALTHY_AFTER;
+            if was_healthy {
+                delays = backoff.build();
+            }
+            let mut asked_for = Duration::ZERO;
+            match result {
+                Ok(()) if !is_watch => continue,
+                Ok(()) => {
+                    if complaint.take().is_some() {
+                        info!(kind = K::NAME, "the API server answers again");
+                    }
+                }
+                Err(error) => {
+                    if !self.can_resume_after(&error) {
+                        next = Next::List;
+                    }
+                    asked_for = error.retry_after().unwrap_or_default();
+                    complain(K::NAME, &error, &mut complaint);
+                }
+            }
+            let delay = if was_healthy { None } else { delays.next() };
+            sleep(asked_for.max(delay.unwrap_or_default())).await;
+        }
+    }
+
+    async fn step<K: Kind>(&self, next: &mut Next) -> Result<(), Error> {
+        match *next {
+            Next::List => {
+                let started = Instant::now();
+                let from =
+                    list::<K, _>(&self.api, |change| self.send(K::event(change).into())).await?;
+                self.contact.was_current_at(started);
+                *next = Next::Watch { from, behind_until: from };
+            }
+            // A restored etcd counts from a lower version. A watch from the old one would be
+            // accepted, and miss every change until the count has caught up.
+            Next::Resume(from) => {
+                let current = current_version(&self.api, K::PATH).await?;
+                *next = if current < from {
+                    warn!(
+                        kind = K::NAME,
+                        "resource versions went back, as after a restore; listing again"
+                    );
+                    Next::List
+                } else {
+                    Next::Watch { from, behind_until: current }
+                };
+            }
+            Next::Watch { from, behind_until } => self.watch::<K>(from, behind_until, next).await?,
+        }
+        Ok(())
+    }
+
+    async fn watch<K: Kind>(
+        &self,
+        mut from: Version,
+        behind_until: Version,
+        next: &mut Next,
+    ) -> Result<(), Error> {
+        *next = Next::Resume(from);
+        // What a paused process reads later was sent before this.
+        let ends_at = Instant::now() + LIFETIME;
+        let mut stream = Stream::open(&self.api, K::PATH, from).await?;
+        while let Some(Step { version, change }) = stream.next::<K>().await? {
+            if let Some(change) = change {
+                self.send(K::event(change).into()).await;
+            }
+            from = version;
+            *next = Next::Resume(from);
+            if from >= behind_until {
+                self.contact.was_current_at(ends_at.min(Instant::now()));
+            }
+        }
+        // The server's clock may run a little faster.
+        if Instant::now() + Duration::from_secs(1) >= ends_at {
+            self.contact.was_current_at(ends_at.min(Instant::now()));
+            *next = Next::Watch { from, behind_until: from };
+        }
+        Ok(())
+    }
+
+    /// A list would add to the load of a server that refuses or fails. But after a long outage a
+    /// restored one may have counted past Berth's version, and only a list is safe.
+    fn can_resume_after(&self, error: &Error) -> bool {
+        match error {
+            Error::Status { status, .. } if matches!(status.as_u16(), 401 | 403 | 429) => true,
+            Error::Status { status, .. } => status.is_server_error() && !self.contact.is_lost(),
+            Error::Unreachable(_) | Error::TimedOut => !self.contact.is_lost(),
+            Error::TooLarge(_) | Error::Malformed(_) | Error::NoLease => false,
+        }
+    }
+
+    /// If the engine has stopped, [`Self::run`] ends.
+    async fn send(&self, input: Input) {
+        let _ = self.inputs.send(input).await;
+    }
+}
+
+fn complain(kind: &str, error: &Error, last: &mut Option<String>) {
+    let cause = error.to_string();
+    if error.status() == Some(StatusCode::GONE) || last.as_ref() == Some(&cause) {
+        debug!(kind, cause, "trying again");
+    } else {
+        warn!(kind, cause, "cannot list and watch; trying again");
+        *last = Some(cause);
+    }
+}
+
+/// Hands `take` each step of one complete list.
+pub(crate) async fn list<K: Kind, Taken: Future<Output = ()>>(
+    api: &Api,
+    mut take: impl FnMut(Watch<K::Key, K>) -> Taken,
+) -> Result<Version, Error> {
+    take(Watch::ListStarted).await;
+    let mut pager = Pager::new(api, K::PATH, Selector::All);
+    loop {
+        let page = pager.next().await?;
+        for item in page.items {
+            let object = slim::parse::<K>(&item)?;
+            take(Watch::Listed(object)).await;
+        }
+        if let Some(version) = page.end {
+            take(Watch::ListEnded(version)).await;
+            return Ok(version);
+        }
+    }
+}

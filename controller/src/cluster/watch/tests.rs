@@ -1,0 +1,233 @@
+use std::collections::HashMap;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Query;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use berth_state::{Event, Input, ObjectKind, Pod, Watch};
+use futures::{StreamExt, stream};
+use http::StatusCode;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
+
+use super::Watcher;
+use crate::cluster::api::Api;
+use crate::cluster::contact::Contacts;
+use crate::cluster::slim::Kind;
+
+type Parameters = HashMap<String, String>;
+
+/// A watch of pods, against a server that answers as `answer` says.
+struct Rig {
+    events: mpsc::Receiver<Input>,
+    requests: Arc<Mutex<Vec<(Parameters, Instant)>>>,
+}
+
+impl Rig {
+    /// `answer` gets the query, and the number of requests that came before it.
+    async fn start(answer: fn(&Parameters, usize) -> Response) -> Self {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let log = requests.clone();
+        let handler = move |Query(query): Query<Parameters>| async move {
+            let mut log = log.lock().unwrap();
+            log.push((query.clone(), Instant::now()));
+            answer(&query, log.len() - 1)
+        };
+        let api = Api::served_by(Router::new().route(Pod::PATH, get(handler))).await;
+        let (sender, events) = mpsc::channel(16);
+        let contact = Contacts::default().of(Pod::NAME);
+        let watcher = Watcher { api, kind: ObjectKind::Pod, contact, inputs: sender };
+        tokio::spawn(watcher.run::<Pod>(Arc::default()));
+        Self { events, requests }
+    }
+
+    /// The events up to the first that is described as `last`, or to a second list.
+    async fn until(&mut self, last: &str) -> Vec<String> {
+        let mut seen = Vec::new();
+        while seen.last().is_none_or(|it| it != last) {
+            let event = timeout(Duration::from_secs(120), self.events.recv()).await;
+            seen.push(match event {
+                Ok(Some(Input::Event(Event::Pod(change)))) => match change {
+                    Watch::ListStarted => "start".into(),
+                    Watch::Listed(pod) | Watch::Applied(pod) | Watch::Deleted(pod) => {
+                        pod.key.name.to_string()
+                    }
+                    Watch::ListEnded(version) => format!("end {}", version.0),
+                },
+                Ok(Some(Input::WatchLost(ObjectKind::Pod))) => "lost".into(),
+                Ok(Some(Input::WatchBack(ObjectKind::Pod))) => "back".into(),
+                _ => panic!("stopped after {seen:?}"),
+            });
+            if seen.iter().filter(|it| *it == "start").count() > 1 {
+                break;
+            }
+        }
+        seen
+    }
+
+    fn pause_before(&self, request: usize) -> Duration {
+        let requests = self.requests.lock().unwrap();
+        requests[request].1 - requests[request - 1].1
+    }
+}
+
+fn pod(name: &str, version: u64) -> Value {
+    json!({"metadata": {"name": name, "uid": name, "resourceVersion": version.to_string()}})
+}
+
+fn page(version: u64, next: &str, items: &[Value]) -> Response {
+    let metadata = json!({"resourceVersion": version.to_string(), "continue": next});
+    json!({"metadata": metadata, "items": items}).to_string().into_response()
+}
+
+fn line(kind: &str, object: &Value) -> String {
+    format!("{}\n", json!({"type": kind, "object": object}))
+}
+
+fn endless_watch(first: String) -> Response {
+    let lines = stream::iter([io::Result::Ok(first)]).chain(stream::pending());
+    Body::from_stream(lines).into_response()
+}
+
+fn broken_watch() -> Response {
+    let cut = stream::iter([io::Result::<String>::Err(io::Error::other("cut"))]);
+    Body::from_stream(cut).into_response()
+}
+
+fn overloaded() -> Response {
+    (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response()
+}
+
+fn is_watch_from(query: &Parameters, version: &str) -> bool {
+    query.contains_key("watch") && query["resourceVersion"] == version
+}
+
+#[tokio::test]
+async fn a_throttled_page_is_asked_for_again_after_the_delay_that_the_server_names() {
+    let mut rig = Rig::start(|query, index| match (query.get("continue"), index) {
+        (_, 1) => overloaded(),
+        (Some(token), _) if token == "second" => page(7, "", &[pod("b", 2)]),
+        _ => page(7, "second", &[pod("a", 1)]),
+    })
+    .await;
+    assert_eq!(rig.until("end 7").await, ["start", "a", "b", "end 7"]);
+    assert!(rig.pause_before(2) >= Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn a_throttled_watch_waits_as_long_as_the_server_asks_and_resumes() {
+    let mut rig = Rig::start(|query, index| match index {
+        1 => overloaded(),
+        _ if is_watch_from(query, "7") => endless_watch(line("ADDED", &pod("new", 8))),
+        _ => page(7, "", &[]),
+    })
+    .await;
+    assert_eq!(rig.until("new").await, ["start", "end 7", "new"]);
+    assert!(rig.pause_before(2) >= Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn a_broken_watch_resumes_from_its_version() {
+    let mut rig = Rig::start(|query, index| match index {
+        0 => page(7, "", &[]),
+        1 => broken_watch(),
+        _ if is_watch_from(query, "7") => endless_watch(line("ADDED", &pod("new", 8))),
+        _ => page(9, "", &[]),
+    })
+    .await;
+    assert_eq!(rig.until("new").await, ["start", "end 7", "new"]);
+}
+
+#[tokio::test]
+async fn a_refused_watch_is_reported_lost_and_is_back_only_after_what_it_missed() {
+    static REFUSES: AtomicBool = AtomicBool::new(true);
+    let mut rig = Rig::start(|query, index| match index {
+        0 => page(7, "", &[]),
+        _ if REFUSES.load(Ordering::Relaxed) => StatusCode::FORBIDDEN.into_response(),
+        // The backlog takes two watches.
+        _ if is_watch_from(query, "7") => line("ADDED", &pod("older", 8)).into_response(),
+        _ if is_watch_from(query, "8") => endless_watch(line("ADDED", &pod("newer", 9))),
+        _ => page(9, "", &[]),
+    })
+    .await;
+    assert_eq!(rig.until("lost").await, ["start", "end 7", "lost"]);
+    REFUSES.store(false, Ordering::Relaxed);
+    assert_eq!(rig.until("back").await, ["older", "newer", "back"]);
+}
+
+#[tokio::test]
+async fn after_a_long_outage_only_a_list_is_trusted() {
+    static IS_DOWN: AtomicBool = AtomicBool::new(true);
+    let mut rig = Rig::start(|query, index| match index {
+        0 => page(7, "", &[]),
+        _ if IS_DOWN.load(Ordering::Relaxed) => StatusCode::BAD_GATEWAY.into_response(),
+        _ if query.contains_key("watch") => endless_watch(String::new()),
+        _ => page(9, "", &[]),
+    })
+    .await;
+    assert_eq!(rig.until("lost").await, ["start", "end 7", "lost"]);
+    IS_DOWN.store(false, Ordering::Relaxed);
+    assert_eq!(rig.until("back").await, ["start", "end 9", "back"]);
+}
+
+async fn lists_again(answer: fn(&Parameters, usize) -> Response, version: u64) {
+    let mut rig = Rig::start(answer).await;
+    assert_eq!(rig.until("end 7").await, ["start", "end 7"]);
+    let end = format!("end {version}");
+    assert_eq!(rig.until(&end).await, ["start", &end]);
+}
+
+/// A server takes a watch from a version that it has not reached, and then sends nothing.
+fn restored_after(first_watch: Response, query: &Parameters, index: usize) -> Response {
+    match index {
+        0 => page(7, "", &[]),
+        1 => first_watch,
+        _ if query.contains_key("watch") => endless_watch(String::new()),
+        _ => page(3, "", &[]),
+    }
+}
+
+#[tokio::test]
+async fn a_server_restored_from_a_backup_is_listed_again_however_the_watch_ended() {
+    lists_again(|query, index| restored_after(broken_watch(), query, index), 3).await;
+    lists_again(|query, index| restored_after("".into_response(), query, index), 3).await;
+    lists_again(|query, index| restored_after(overloaded(), query, index), 3).await;
+}
+
+#[tokio::test]
+async fn a_watch_that_cannot_go_on_from_its_version_gives_way_to_a_list() {
+    fn after(event: String, query: &Parameters, index: usize) -> Response {
+        match index {
+            0 => page(7, "", &[]),
+            _ if query.contains_key("watch") => endless_watch(event),
+            _ => page(9, "", &[]),
+        }
+    }
+    lists_again(|query, index| after(line("ERROR", &json!({"code": 410})), query, index), 9).await;
+    lists_again(|query, index| after("not JSON\n".into(), query, index), 9).await;
+    lists_again(|query, index| after(" ".repeat(33 << 20), query, index), 9).await;
+}
+
+#[tokio::test]
+async fn a_page_that_is_too_large_is_asked_for_in_parts_and_pages_then_grow_again() {
+    let mut rig = Rig::start(|query, _| {
+        let limit: usize = query.get("limit").map_or(0, |limit| limit.parse().unwrap());
+        match query.get("continue").map_or("", String::as_str) {
+            "" if limit > 10 => {
+                let spaces = bytes::Bytes::from(vec![b' '; 1 << 20]);
+                Body::from_stream(stream::repeat(spaces).map(io::Result::Ok)).into_response()
+            }
+            "" => page(7, "small", &[pod("large", 1)]),
+            _ if limit < 500 => page(7, "small", &[]),
+            _ => page(7, "", &[pod("last", 2)]),
+        }
+    })
+    .await;
+    assert_eq!(rig.until("end 7").await, ["start", "large", "last", "end 7"]);
+}

@@ -1,0 +1,84 @@
+//! A Berth that cannot see the cluster says so, and takes nothing away.
+
+use berth_tests::paths::NODES;
+use berth_tests::{Berth, Scene, User, eventually};
+use serde_json::{Value, json};
+
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+
+fn role(with_pods: bool) -> Value {
+    let mut resources = vec![
+        "persistentvolumeclaims",
+        "persistentvolumes",
+        "nodes",
+        "*/status",
+        "csinodes",
+        "csidrivers",
+        "volumeattachments",
+        "events",
+    ];
+    resources.extend(with_pods.then_some("pods"));
+    let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]);
+    json!({"metadata": {"name": "berth"}, "rules": rules})
+}
+
+async fn a_revoked_watch_shows_and_holds_fences_and_detaches(mode: &str) {
+    let scene = Scene::aws().await;
+    let roles = format!("{RBAC}/clusterroles");
+    scene.api.create(&roles, role(true)).await;
+    let binding = json!({
+        "metadata": {"name": "berth"},
+        "roleRef": {"kind": "ClusterRole", "name": "berth"},
+        "subjects": [{"kind": "User", "name": "nobody"}],
+    });
+    scene.api.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
+    let controller = scene.berth(&[]).await;
+    let (node, _, volume) = scene.base().await;
+    drop(controller);
+
+    let mut command = scene.command("run");
+    command.args(["--leader-elect=false", "--attach-detach-reconcile-sync-period=1s"]);
+    command.args(["--fence-nodes", "--mode", mode]);
+    let berth = Berth::spawn(command, &scene.plane, &scene.plane.kubeconfig(User::Nobody));
+    let berth = berth.ready().await;
+    scene.kubelets.set_reporting(&node, false);
+    scene.delete_pod("db").await;
+    scene.api.patch(&roles, "berth", role(false)).await;
+
+    let probe = async |route| berth.get(route).await.unwrap();
+    eventually("berth is unready", async || probe("readyz").await.0 == 503).await;
+    assert!(probe("readyz").await.1.contains("cannot list and watch Pod;"));
+    assert_eq!(probe("healthz").await.0, 200);
+    assert!(berth.metric("berth_cache_age_seconds", "\"Pod\"").await >= 30.0);
+
+    let is_fenced = async || {
+        scene.api.get(NODES, &node.name).await["spec"]["taints"].to_string().contains("berth")
+    };
+    scene.power_off(&node);
+    scene.set_ready(&node.name, false).await;
+    berth.verifies(5).await;
+    assert!(!is_fenced().await);
+    assert_eq!(volume.holders(), std::slice::from_ref(&node.machine));
+
+    scene.api.patch(&roles, "berth", role(true)).await;
+    let _berth = berth.ready().await;
+    eventually("the node is fenced", is_fenced).await;
+    if mode != "monitor" {
+        eventually("the disk is free", async || volume.holders().is_empty()).await;
+    }
+}
+
+#[tokio::test]
+async fn in_controller_mode() {
+    a_revoked_watch_shows_and_holds_fences_and_detaches("controller").await;
+}
+
+#[tokio::test]
+async fn in_attacher_mode() {
+    a_revoked_watch_shows_and_holds_fences_and_detaches("attacher").await;
+}
+
+#[tokio::test]
+async fn in_monitor_mode() {
+    a_revoked_watch_shows_and_holds_fences_and_detaches("monitor").await;
+}
