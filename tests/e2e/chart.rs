@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
+use berth_sim::{Arm, VmKind};
 use berth_tests::paths::*;
 use berth_tests::{Berth, Scene, StockAttacher, User, eventually, output_of, program, repository};
 use rustix::process::Signal;
@@ -317,6 +318,42 @@ async fn leases_and_other_requests_have_the_priority_of_the_stock_controllers() 
         })
         .await;
     }
+}
+
+#[tokio::test]
+async fn azure_is_configured_by_the_drivers_secret_and_no_other_secret_may_be_read() {
+    let scene = Scene::azure(VmKind::Standalone).await;
+    let release = Release(&scene);
+    let config = json!({"tenantId": Arm::TENANT_ID, "aadClientId": Arm::CLIENT_ID, "aadClientSecret": Arm::CLIENT_SECRET});
+    let secret = json!({"metadata": {"name": "azure-cloud-provider"}, "stringData": {"cloud-config": config.to_string()}});
+    scene.api.create("/api/v1/namespaces/kube-system/secrets", secret).await;
+    let values = "mode=controller,aws.enabled=false,azure.enabled=true,\
+        azure.driverSecret=kube-system/azure-cloud-provider";
+    release.set(values).await.unwrap();
+    release.assert_denied(&["get secrets another"]).await;
+
+    // With no credentials in the environment.
+    let pod = scene.api.get(DEPLOYMENTS, "berth").await["spec"]["template"].take();
+    let mut run = Berth::command();
+    run.args(arguments_of(&pod)).args(scene.cloud().berth_args());
+    let berth = Berth::spawn(run, &scene.plane, &release.kubeconfig().await).ready().await;
+    scene.base().await;
+    assert!(!berth.log().contains(Arm::CLIENT_SECRET));
+
+    let verify = async |secret: &str| {
+        let mut verify = Berth::command();
+        verify
+            .arg("verify")
+            .args(scene.cloud().berth_args())
+            .arg("--azure-config-secret")
+            .arg(secret);
+        verify.env("KUBECONFIG", release.kubeconfig().await);
+        output_of(verify).await
+    };
+    let output = verify("kube-system/azure-cloud-provider").await;
+    assert_eq!(output.code, 0, "{output:#?}");
+    let output = verify("kube-system/another").await;
+    assert!(output.code == 2 && output.stdout.contains("403 Forbidden"), "{output:#?}");
 }
 
 #[tokio::test]

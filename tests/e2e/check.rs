@@ -1,6 +1,6 @@
 //! What `berth check` must find before a cluster is migrated.
 
-use berth_sim::VmKind;
+use berth_sim::{Ec2, VmKind};
 use berth_tests::paths::PVS;
 use berth_tests::{Finished, Scene, User, output_of};
 use serde_json::{Value, json};
@@ -122,4 +122,14 @@ async fn an_attacher_that_waits_for_the_lease_is_a_warning_only_on_azure() {
     add_system_pod(&scene, json!({"name": "ebs-csi-controller-1"}), "csi-attacher", &["a"]).await;
     let output = check(&scene, &["--mode=attacher"]).await;
     assert_reports(&output, 0, "warn", "ebs-csi-controller-1 runs without --leader-election");
+}
+
+#[tokio::test]
+async fn a_key_whose_rights_no_dry_run_tests_is_named() {
+    let (ec2, key) = (Ec2::start().await.unwrap(), "arn:aws:kms:us-east-1:111122223333:key/mine");
+    let scene = Scene::new(vec![ec2.clone()]).await;
+    scene.node("n1").await;
+    ec2.set_kms_key(&scene.volume("data").await.disk, key);
+    assert_reports(&check(&scene, &[]).await, 0, "warn", key);
+    assert!(!check(&scene, &["--mode=monitor"]).await.stdout.contains(key));
 }

@@ -7,8 +7,23 @@ use rustix::process::Signal;
 
 on_every_cloud!(
     an_attach_that_outlives_a_kill_and_its_pod_is_not_leaked,
-    a_detach_that_outlives_a_kill_is_finished
+    a_detach_that_outlives_a_kill_is_finished,
+    a_full_node_is_reported_with_the_clouds_own_message
 );
+
+async fn a_full_node_is_reported_with_the_clouds_own_message(scene: Scene) {
+    let _berth = scene.berth(&[]).await;
+    let node = scene.node_in(scene.cloud(), "n1", 1).await;
+    scene.run_pod("first", &node, &scene.volume("first").await).await;
+    let second = scene.volume("second").await;
+    scene.add_pod("second", &node.name, "second").await;
+    let words = "no free slot for another disk: ";
+    scene.event("second", "FailedAttachVolume", words).await;
+    eventually("the VolumeAttachment has the message too", async || {
+        scene.attachment(&node, &second).await["status"]["attachError"].to_string().contains(words)
+    })
+    .await;
+}
 
 async fn an_attach_that_outlives_a_kill_and_its_pod_is_not_leaked(scene: Scene) {
     let berth = scene.berth(&[]).await;
