@@ -1,6 +1,6 @@
 //! Reads a disk's image, once no machine runs, and holds it against what its writers acknowledged.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use berth_guest::{RECORDS_FILE, Record};
@@ -53,8 +53,17 @@ pub(crate) async fn examine(volume: &str, image: &Path, acknowledged: &[Record])
 
 fn compare(volume: &str, text: &str, acknowledged: &[Record]) -> Vec<Finding> {
     let lines: Vec<_> = text.lines().map(str::parse::<Record>).collect();
-    let found: BTreeSet<_> = lines.iter().flatten().collect();
-    let lost = acknowledged.iter().filter(|record| !found.contains(record)).count();
+    let found: Vec<_> = lines.iter().flatten().collect();
+    // A container that restarts after a loss writes the very same records again, so each line on
+    // the disk answers for one acknowledgement only.
+    let mut missing = BTreeMap::<&Record, usize>::new();
+    for record in acknowledged {
+        *missing.entry(record).or_default() += 1;
+    }
+    for record in &found {
+        missing.entry(record).and_modify(|count| *count = count.saturating_sub(1));
+    }
+    let lost = missing.values().sum();
     let damaged = lines.iter().filter(|line| line.is_err()).count();
     let others: BTreeSet<_> =
         found.iter().map(|record| &record.volume).filter(|name| *name != volume).collect();
@@ -117,6 +126,13 @@ mod tests {
     async fn a_lost_record_is_found_though_the_next_pod_wrote_its_number_again() {
         let [lost, again] = ["old", "new"].map(|pod| record("a", 1, pod));
         let found = findings(&[&again.clone()], "", &[lost, again]).await;
+        assert_eq!(found, [Finding::Lost { volume: "a".into(), records: 1 }]);
+    }
+
+    #[tokio::test]
+    async fn a_lost_record_is_found_though_its_own_pod_wrote_it_again() {
+        let twice = record("a", 1, "p");
+        let found = findings(&[&twice], "", &[twice.clone(), twice.clone()]).await;
         assert_eq!(found, [Finding::Lost { volume: "a".into(), records: 1 }]);
     }
 
