@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use crate::dead_mount::DeadMount;
 use crate::index::Index;
 use crate::mirror::Mirror;
 use crate::pair::{Binding, Pair, Told, Witness};
@@ -28,6 +29,8 @@ pub(crate) struct Actual {
     pairs_by_node: Index<NodeName, PairKey>,
     pairs_by_disk: Index<DiskId, PairKey>,
     pairs_by_machine: Index<MachineId, PairKey>,
+    /// Pairs that wait for another holder of their disk.
+    held_back: Index<DiskId, PairKey>,
     pair_by_attachment: HashMap<AttachmentName, PairKey>,
 }
 
@@ -40,6 +43,11 @@ pub(crate) struct NodeRecord {
     pub unready_since: Option<Time>,
     /// When a new boot was last seen. It may be another machine's, whose plugin has yet to say so.
     pub rebooted_at: Option<Time>,
+    /// The boot that this name had last, also under an earlier Node.
+    pub boot: Option<BootId>,
+    /// When a watch that was in contact showed that change.
+    pub booted_at: Option<Time>,
+    pub dead_mounts: BTreeMap<VolumeName, DeadMount>,
     /// The last `volumesInUse` of a deleted Node, if its deletion was seen.
     pub last_in_use: Option<(Witness, BTreeSet<VolumeName>)>,
 
@@ -176,7 +184,21 @@ impl Actual {
         self.pairs.insert(key.clone(), Box::new(pair));
     }
 
+    pub(crate) fn set_held_back(&mut self, key: &PairKey, held: bool) {
+        for disk in self.pairs.get(key).into_iter().flat_map(|pair| pair.disk_ids()) {
+            self.held_back.relink(Some(disk), held.then_some(disk), key);
+        }
+    }
+
+    pub(crate) fn held_back_from<'a>(
+        &'a self,
+        pair: &'a Pair,
+    ) -> impl Iterator<Item = &'a PairKey> {
+        pair.disk_ids().flat_map(|disk| self.held_back.get(disk))
+    }
+
     pub(crate) fn remove_pair(&mut self, key: &PairKey) {
+        self.set_held_back(key, false);
         let Some(pair) = self.pairs.remove(key) else { return };
         self.pairs_by_node.remove(&key.node, key);
         pair.disk_ids().for_each(|disk| self.pairs_by_disk.remove(disk, key));
@@ -187,6 +209,7 @@ impl Actual {
     }
 
     pub(crate) fn bind(&mut self, key: &PairKey, binding: Option<Binding>, disk: DiskId) {
+        self.set_held_back(key, false);
         let Some(pair) = self.pairs.get_mut(key) else { return };
         let machine = binding.as_ref().map(|binding| &binding.machine);
         self.pairs_by_machine.relink(pair.machine(), machine, key);

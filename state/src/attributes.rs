@@ -5,15 +5,30 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::VolumeAccess;
+
 /// Sorted by key. Every volume has two such maps of a key or two, and a tree would allocate room
 /// for eleven.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
-pub struct Attributes(Box<[(String, String)]>);
+pub struct Attributes {
+    pairs: Box<[(String, String)]>,
+    access: Option<VolumeAccess>,
+}
 
 impl Attributes {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// How the volume may be used, which a CSI driver is told along with its attributes. It is no
+    /// key, and is not serialized.
+    pub fn access(&self) -> Option<VolumeAccess> {
+        self.access
+    }
+
+    pub fn set_access(&mut self, access: VolumeAccess) {
+        self.access = Some(access);
     }
 
     pub fn get(&self, key: &str) -> Option<&String> {
@@ -25,11 +40,11 @@ impl Attributes {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.pairs.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&String, &String)> + Clone {
-        self.0.iter().map(|(key, value)| (key, value))
+        self.pairs.iter().map(|(key, value)| (key, value))
     }
 }
 
@@ -37,7 +52,7 @@ impl From<BTreeMap<String, String>> for Attributes {
     fn from(map: BTreeMap<String, String>) -> Self {
         let mut pairs = Vec::with_capacity(map.len());
         pairs.extend(map);
-        Self(pairs.into())
+        Self { pairs: pairs.into(), access: None }
     }
 }
 
@@ -55,7 +70,8 @@ impl FromIterator<(String, String)> for Attributes {
 
 impl Extend<(String, String)> for Attributes {
     fn extend<I: IntoIterator<Item = (String, String)>>(&mut self, pairs: I) {
-        *self = std::mem::take(&mut self.0).into_iter().chain(pairs).collect();
+        self.pairs =
+            Self::from_iter(std::mem::take(&mut self.pairs).into_iter().chain(pairs)).pairs;
     }
 }
 

@@ -12,10 +12,12 @@
 //!
 //! Comments cite the safety rules of `docs/safety.md` by number.
 
+mod absence;
 mod action;
 mod actual;
 mod attributes;
 mod cloud;
+mod dead_mount;
 mod desired;
 mod engine;
 mod event;
@@ -38,6 +40,7 @@ mod world;
 pub use action::*;
 pub use attributes::Attributes;
 pub use cloud::*;
+pub use dead_mount::remount_commands;
 pub use engine::{
     CloudSummary, Engine, Inspection, PairReport, Role, Summary, Verdict, WaitSummary,
 };

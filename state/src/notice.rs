@@ -127,7 +127,7 @@ impl fmt::Display for Note {
             Self::Disagreement { volume, drift } => write!(f, "Volume {volume:?}: {drift}"),
             Self::RestartNeeded { volume } => write!(
                 f,
-                "The disk of volume {volume:?} went away while it may have been mounted. Such a mount does not recover: delete this pod so that it is made again"
+                "The disk of volume {volume:?} went away while it may have been mounted. Such a mount does not recover, and a new pod on the node can inherit it. Cordon the node, delete this pod and any other that uses the volume, wait until the volume has left the node, and uncordon it"
             ),
             Self::Recovering { volume, holder } => {
                 write!(

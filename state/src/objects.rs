@@ -224,7 +224,8 @@ pub struct Record {
     pub repairs: Vec<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub repair_held: bool,
-    /// Pods whose mount broke when the disk vanished or moved.
+    /// Not empty while the node may have a mount whose disk vanished or moved: the pods that had it
+    /// then, and `boot:` with the node's boot ID.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub restart_pods: BTreeSet<Uid>,
     /// Unix time until which an earlier attach, whose end nobody saw, may still take effect.

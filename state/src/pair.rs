@@ -58,7 +58,8 @@ pub(crate) struct Pair {
     pub former_device: Option<Device>,
     pub repair_due: bool,
     pub repairs: Vec<u64>,
-    pub restart_pods: BTreeSet<Uid>,
+    /// When the first of the verifications that have missed the disk began.
+    pub missing_since: Option<Time>,
 
     /// The Node whose `volumesInUse` speaks for this attachment.
     pub witness: Option<Witness>,
@@ -235,7 +236,7 @@ impl Pair {
             former_device: None,
             repair_due: false,
             repairs: Vec::new(),
-            restart_pods: BTreeSet::new(),
+            missing_since: None,
             witness: None,
             boot: None,
             deleting_since: None,

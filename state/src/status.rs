@@ -9,7 +9,13 @@ const MAX_ERROR_BYTES: usize = 1024;
 /// texts are all that is stored, so those texts must not change.
 const STORED_CAUSES: [Wait; 2] = [Wait::NodeFull, Wait::Throttled];
 
+pub(crate) const REPAIRING: &str = "the disk is not where it was published; repairing";
+
 impl Status {
+    pub(crate) fn shows_repair(&self) -> bool {
+        self.attach_error.as_ref().is_some_and(|error| *error.message == *REPAIRING)
+    }
+
     /// Anything else, with the finalizer, means that an attach may be under way.
     pub(crate) fn is_cleanly_attached(&self) -> bool {
         self.attached && self.attach_error.is_none()

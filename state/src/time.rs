@@ -65,6 +65,10 @@ pub(crate) struct Retry {
 }
 
 impl Retry {
+    pub(crate) fn failures(&self) -> u32 {
+        self.failures
+    }
+
     pub(crate) fn fail(&mut self, backoff: Backoff, now: Time, jitter: &mut fastrand::Rng) {
         let delay = backoff.first.saturating_mul(1 << self.failures.min(16));
         self.failures = self.failures.saturating_add(1);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::absence::Absences;
 use crate::actual::Actual;
 use crate::desired::Desired;
 use crate::pair::{Binding, Pair};
@@ -18,6 +19,7 @@ pub(crate) struct World {
     pub desired: Desired,
     pub actual: Actual,
     pub power: PowerBook,
+    pub absences: Absences,
     pub now: Time,
 }
 

@@ -186,7 +186,7 @@ async fn explain_needs_only_the_right_to_list_and_says_that_it_cannot_read_the_l
 }
 
 #[tokio::test]
-async fn explain_and_status_name_a_pod_whose_mount_broke_until_it_is_replaced() {
+async fn explain_and_status_name_a_pod_whose_mount_broke_until_it_has_a_new_one() {
     let scene = Scene::azure(VmKind::Standalone).await;
     let _berth = scene.berth(&[]).await;
     let (node, _, volume) = scene.base().await;
@@ -197,7 +197,9 @@ async fn explain_and_status_name_a_pod_whose_mount_broke_until_it_is_replaced() 
     let text = run(&scene, "explain pod/db").await;
     assert!(text.contains("kubectl delete pod db -n default"), "{text}");
 
-    scene.move_pod("db", &node, &volume).await;
+    scene.delete_pod("db").await;
+    scene.released(&node, &volume).await;
+    scene.run_pod("db", &node, &volume).await;
     eventually("all is well", async || reason().await.is_null()).await;
 }
 

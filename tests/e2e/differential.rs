@@ -68,7 +68,7 @@ fn kinds(ec2: &dyn Cloud) -> Vec<Kind> {
         ("served", csi(ec2.driver(), &ec2.add_disk().handle)),
         (
             "served-many",
-            with_modes(csi(ec2.driver(), &ec2.add_shared_disk().handle), "ReadWriteMany"),
+            json!({"spec": {"accessModes": ["ReadWriteMany"], "volumeMode": "Block", "csi": {"driver": ec2.driver(), "volumeHandle": ec2.add_shared_disk().handle}}}),
         ),
         ("other", csi("declared.example", "a/b")),
         ("undeclared", csi("undeclared.example", "h")),

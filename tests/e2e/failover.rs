@@ -3,9 +3,9 @@
 
 use std::time::Instant;
 
-use berth_sim::Power;
+use berth_sim::{Power, VmKind};
 use berth_tests::paths::*;
-use berth_tests::{Scene, StockAttacher, eventually};
+use berth_tests::{Node, Scene, StockAttacher, User, Volume, eventually, output_of};
 use serde_json::json;
 
 use crate::STOCK_CONTROLLER;
@@ -143,4 +143,51 @@ async fn a_controller_frees_the_disk_of_a_deleted_node() {
 #[tokio::test]
 async fn an_attacher_frees_the_disk_of_a_deleted_node() {
     a_disk_leaves_a_dead_node("attacher", true).await;
+}
+
+/// As the stock attacher leaves it: `data` is attached to `n1`, whose Node is gone and whose machine
+/// runs. The pod `db` wants it on `n2`.
+async fn left_behind_on_azure() -> (Scene, Node, Node, Volume) {
+    let scene = Scene::azure(VmKind::Standalone).await;
+    let berth = scene.berth(&[]).await;
+    let (first, second, volume) = scene.base().await;
+    drop(berth);
+    scene.annotate(ATTACHMENTS, &volume.attachment_name(&first), "berth/attachment", None).await;
+    scene.power_off(&first);
+    scene.cloud().set_power(&first.machine, Power::Running);
+    scene.api.delete(CSI_NODES, &first.name).await;
+    scene.api.delete(NODES, &first.name).await;
+    scene.move_pod("db", &second, &volume).await;
+    (scene, first, second, volume)
+}
+
+#[tokio::test]
+async fn a_stock_attachment_ends_with_its_node_and_machine() {
+    let (scene, first, second, volume) = left_behind_on_azure().await;
+    scene.cloud().delete_machine(&first.machine);
+    let _berth = scene.berth(&[]).await;
+    scene.mounted(&second, &volume).await;
+    scene.released(&first, &volume).await;
+}
+
+#[tokio::test]
+async fn the_advice_of_explain_frees_a_disk_whose_node_is_gone() {
+    let (scene, first, second, volume) = left_behind_on_azure().await;
+    let berth = scene.berth(&[]).await;
+    berth.waits_because("still-mounted").await;
+    eventually("the machine is on record", async || {
+        scene.attachment(&first, &volume).await["metadata"]["annotations"]["berth/attachment"]
+            .is_string()
+    })
+    .await;
+    assert_eq!(volume.holders(), std::slice::from_ref(&first.machine));
+
+    let mut explain = scene.command("explain");
+    explain.arg("pod/db").env("KUBECONFIG", scene.plane.kubeconfig(User::Berth));
+    let advice = output_of(explain).await.stdout;
+    let command = advice.lines().find_map(|it| it.trim().strip_prefix("kubectl annotate pv "));
+    let (pv, annotation) = command.and_then(|it| it.split_once(' ')).expect(&advice);
+    let (key, value) = annotation.split_once('=').unwrap();
+    scene.annotate(PVS, pv, key, Some(value)).await;
+    scene.mounted(&second, &volume).await;
 }

@@ -123,3 +123,49 @@ async fn a_full_node_says_so_and_takes_the_disk_when_a_slot_is_free() {
     scene.mounted(&node, &second).await;
     assert!(scene.attachment(&node, &second).await["status"]["attachError"].is_null());
 }
+
+on_every_cloud!(a_file_system_goes_to_one_node_whatever_its_access_modes_say);
+
+async fn a_file_system_goes_to_one_node_whatever_its_access_modes_say(scene: Scene) {
+    let berth = scene.berth(&[]).await;
+    let (first, second, cloud) = (scene.node("n1").await, scene.node("n2").await, scene.cloud());
+    for (count, (name, mode)) in (1..).zip([("rwx", "ReadWriteMany"), ("rox", "ReadOnlyMany")]) {
+        let disk = cloud.add_shared_disk();
+        let handle = disk.handle.clone();
+        let csi = json!({"driver": cloud.driver(), "volumeHandle": handle});
+        let pv = json!({"spec": {"accessModes": ["ReadWriteOnce", mode], "csi": csi}});
+        let volume = scene.volume_from(name, disk, &handle, pv).await;
+        scene.run_pod(&format!("{name}-1"), &first, &volume).await;
+        scene.add_pod(&format!("{name}-2"), &second.name, name).await;
+        berth.metric_reaches("berth_waiting_volumes", "held-by-node", count).await;
+        assert_eq!(volume.holders(), std::slice::from_ref(&first.machine));
+    }
+}
+
+#[tokio::test]
+async fn a_zone_label_that_changes_a_handle_moves_no_disk() {
+    let scene = Scene::gce().await;
+    let berth = scene.berth(&[]).await;
+    let (node, disk) = (scene.node("n1").await, scene.cloud().add_disk());
+    let parts: Vec<_> = disk.handle.split('/').collect();
+    let (zone, name) = (parts[3], parts[5]);
+    let handle = |zone| format!("projects/UNSPECIFIED/zones/{zone}/disks/{name}");
+    let pv = json!({"spec": {"gcePersistentDisk": {"pdName": name}}});
+    let old = scene.volume_from("data", disk.clone(), &handle("UNSPECIFIED"), pv).await;
+    scene.run_pod("db", &node, &old).await;
+
+    drop(berth);
+    let mut new = old.clone();
+    new.handle = handle(zone);
+    scene.kubelets.set_reporting(&node, false);
+    let label = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}});
+    scene.api.patch(PVS, "data", label).await;
+    scene.api.set_status(NODES, "n1", json!({"volumesInUse": [new.unique_name()]})).await;
+    let calls = scene.mutations().len();
+    let _berth = scene.berth(&[]).await;
+    scene.mountable(&node, &new).await;
+    eventually("the old name is gone", async || scene.attachment(&node, &old).await.is_null())
+        .await;
+    assert_eq!(scene.mutations().len(), calls);
+    assert!(scene.events("db", "FailedAttachVolume").await.is_empty());
+}

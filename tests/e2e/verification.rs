@@ -15,14 +15,19 @@ async fn a_disk_pulled_out_in_the_cloud_is_attached_again_and_its_pod_is_told(sc
     scene.mountable(&node, &volume).await;
     assert_eq!(berth.metric("berth_repairs_total", "").await, 1.0);
 
-    // The warning lasts, also through a restart, until the pod is replaced.
+    // The warning lasts through a restart, and passes to a pod that inherits the mount.
     drop(berth);
     let berth = scene.berth(&[]).await;
     berth.metric_reaches("berth_pods_needing_restart", "", 1).await;
     scene.run_pod("replacement", &node, &volume).await;
     scene.delete_pod("db").await;
-    eventually("the warning has ended", async || {
-        berth.metric("berth_pods_needing_restart", "").await == 0.0
+    scene.event("replacement", "PodRestartNeeded", "kubectl cordon n1 && ").await;
+
+    scene.power_off(&node);
+    scene.power_on(&node).await;
+    eventually("the boot has ended the warning", async || {
+        let record = &scene.attachment(&node, &volume).await["metadata"]["annotations"];
+        record["berth/attachment"].as_str().is_some_and(|it| !it.contains("restartPods"))
     })
     .await;
 }

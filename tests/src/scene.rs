@@ -142,7 +142,7 @@ impl Scene {
         shared: bool,
     ) -> Volume {
         let modes = [if shared { "ReadWriteMany" } else { "ReadWriteOnce" }];
-        self.add_volume(name, json!({"spec": {"accessModes": modes, "csi": {"driver": cloud.driver(), "volumeHandle": disk.handle}}})).await;
+        self.add_volume(name, json!({"spec": {"accessModes": modes, "volumeMode": if shared { "Block" } else { "Filesystem" }, "csi": {"driver": cloud.driver(), "volumeHandle": disk.handle}}})).await;
         let handle = disk.handle.clone();
         let volume = Volume { name: name.into(), disk, handle, shared, cloud: cloud.clone() };
         self.kubelets.know(&volume);

@@ -1,27 +1,38 @@
-//! Pods that still run on a mount whose disk vanished or moved. After the repair every object looks
+//! Pods that may run on a mount whose disk vanished or moved. After the repair every object looks
 //! well, and only Berth's record on the VolumeAttachment tells.
 
 use std::fmt;
 
-use berth_state::{NamespacedName, PairReport};
+use berth_state::{AttachmentName, PairReport, remount_commands};
 
-pub(super) struct BrokenMount<'a>(pub Vec<&'a NamespacedName>);
+pub(super) struct BrokenMount<'a> {
+    pair: &'a PairReport,
+    attachment: &'a AttachmentName,
+}
 
 impl<'a> BrokenMount<'a> {
     pub(super) const REASON: &'static str = "restart-needed";
 
+    /// Every pod there counts, since a new one can inherit the mount.
     pub(super) fn of(pair: &'a PairReport) -> Option<Self> {
-        let (_, attachment) = pair.attachment.as_ref()?;
-        let record = attachment.record.as_ref()?;
-        let pods = pair.pods.iter().filter(|pod| record.restart_pods.contains(&pod.uid));
-        let pods: Vec<_> = pods.map(|pod| &pod.name).collect();
-        (!pods.is_empty()).then_some(Self(pods))
+        let (name, attachment) = pair.attachment.as_ref()?;
+        let broken = !attachment.record.as_ref()?.restart_pods.is_empty();
+        (broken && !pair.pods.is_empty()).then_some(Self { pair, attachment: name })
+    }
+
+    pub(super) fn commands(&self) -> Vec<String> {
+        let pods = self.pair.pods.iter().map(|pod| &pod.name);
+        remount_commands(&self.pair.key.node, self.attachment, pods)
     }
 }
 
 impl fmt::Display for BrokenMount<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pods: Vec<_> = self.0.iter().map(ToString::to_string).collect();
-        write!(f, "the disk went away under {}, whose mount does not recover", pods.join(", "))
+        let pods: Vec<_> = self.pair.pods.iter().map(|pod| pod.name.to_string()).collect();
+        write!(
+            f,
+            "the disk went away while mounted, and {} may have the dead mount",
+            pods.join(", ")
+        )
     }
 }

@@ -11,9 +11,12 @@ pub(super) enum Item {
     Inheritance(PairKey),
     /// A Node whose `volumesAttached` may hold entries that have no pair.
     Listed(NodeName),
+    /// A volume that a pod wants, and that may have no pair yet.
+    Wanted(PairKey),
     Attachment(AttachmentName),
     Annotations,
     Pair(PairKey),
+    Retries,
     Pod(NamespacedName),
     Pv(PvName),
     Node(NodeName),

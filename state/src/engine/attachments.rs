@@ -42,7 +42,8 @@ impl Engine {
         let (old, new) = (delta.old(), actual.attachments.get(&delta.key));
         let Some(either) = old.or(new) else { return false };
         let lives = |it: Option<&Attachment>| it.is_some_and(|it| it.deleted.is_none());
-        let by_controller = lives(old) != lives(new);
+        // Failover tools delete VolumeAttachments too, but only a controller makes them.
+        let by_controller = !lives(old) && lives(new);
         let by_attacher = old.is_some_and(|old| match new {
             None => old.finalizer,
             Some(new) => {
@@ -95,16 +96,21 @@ impl Engine {
             Source::Inline(volume) => Some(volume),
         };
         let stored = attachment.record.as_ref().map(|record| &record.handle);
-        let mut handles = stored
-            .into_iter()
-            .chain(volume.and_then(|volume| volume.csi.as_ref()).map(|csi| &csi.handle));
-        match handles.find(|handle| {
+        let current = volume.and_then(|volume| volume.csi.as_ref()).map(|csi| &csi.handle);
+        // The handle of an in-tree volume changes with its labels. The Node still has the old one.
+        let node = actual.nodes.get(&attachment.node).filter(|_| current.is_some());
+        let former = (node.into_iter().flat_map(|it| it.attached.keys().chain(&it.in_use)))
+            .filter_map(|name| Some(name.as_csi()?.1));
+        let mut handles = stored.into_iter().chain(current).cloned().chain(former);
+        let found = handles.find(|handle| {
             AttachmentName::of(handle, &attachment.driver, &attachment.node) == *name
-        }) {
+        });
+        drop(handles);
+        match found {
             Some(handle) => {
                 let key = PairKey {
                     node: attachment.node.clone(),
-                    volume: VolumeName::csi(&attachment.driver, handle),
+                    volume: VolumeName::csi(&attachment.driver, &handle),
                 };
                 self.ensure_pair(&key);
             }

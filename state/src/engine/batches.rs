@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Engine;
+use crate::absence::{Absence, Span};
 use crate::index::Index;
 use crate::pair::{Pair, Presence, Setback};
 use crate::plan::{Clearance, View};
@@ -11,6 +12,9 @@ use crate::*;
 
 /// A holder is polled, and a retry follows its release. This is only the last resort.
 const HELD_ELSEWHERE_RETRY: std::time::Duration = std::time::Duration::from_secs(300);
+
+/// About a minute's worth, for a forced detach that finds nothing.
+const TRIES_BEFORE_GIVING_UP: u32 = 7;
 
 /// Even after a long attempt: time to write down why it failed.
 const LEAST_PAUSE: std::time::Duration = std::time::Duration::from_millis(250);
@@ -62,7 +66,8 @@ impl Batches {
         });
         if !view.pair.setback.as_ref().is_some_and(|last| last.makes_a_retry(direction)) {
             // A detach is as urgent as the pods that wait for the disk elsewhere.
-            let waiting = view.siblings().flat_map(|other| other.wants).chain(view.wants);
+            let siblings = view.siblings_that_matter(view.is_shared());
+            let waiting = siblings.flat_map(|other| other.wants).chain(view.wants);
             let priority = waiting.map(|want| want.priority).max().unwrap_or(0);
             batch.priority = priority.max(Batch::RETRY_PRIORITY + 1).max(batch.priority);
         }
@@ -90,7 +95,7 @@ impl Engine {
             None => view.pair.former_device.clone(),
         };
         let former_device = former_device.filter(|device| !claimed(device));
-        let (holders, take_from): (Vec<_>, _) = (view.siblings())
+        let (holders, take_from): (Vec<_>, _) = (view.siblings_that_matter(view.is_shared()))
             .filter(|other| view.may_take_from(other))
             .filter_map(|other| Some((other.key.clone(), other.pair.machine()?.clone())))
             .unzip();
@@ -160,6 +165,7 @@ impl Engine {
         for waiting in self.batches.queued.take(machine) {
             self.agenda.mark_pair(&waiting);
         }
+        self.retry_ended(&key, matches!(outcome.outcome, Outcome::Attached(_)));
         self.apply_outcome(&key, machine, outcome, started);
         let now = self.world.now;
         self.update_twins(&key, |twin| twin.changed_at = now);
@@ -179,7 +185,8 @@ impl Engine {
         else {
             return;
         };
-        let believed = self.world.power.believes_not_found(cloud.as_ref(), machine, now);
+        let believed = matches!(outcome, Outcome::MachineGone | Outcome::VolumeGone)
+            && self.detach_finds_nothing_left(key, cloud.as_ref(), machine, started);
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
         let Some(direction) = pair.operation.take() else { return };
         pair.changed_at = now;
@@ -192,7 +199,8 @@ impl Engine {
         let mut earliest = now + LEAST_PAUSE;
         let cause = match (outcome, direction) {
             (Outcome::Attached(device), Direction::Attach) => {
-                self.world.power.saw(cloud.as_ref(), machine, now);
+                self.world.absences.found(cloud.as_ref(), machine, None);
+                self.world.absences.found(cloud.as_ref(), machine, Some(&pair.disk));
                 return self.found_at(key, device);
             }
             (Outcome::Detached, Direction::Detach) => {
@@ -261,6 +269,28 @@ impl Engine {
         }
     }
 
+    /// Rule 6, for a detach that found no machine or no disk. A person's word also settles it.
+    fn detach_finds_nothing_left(
+        &mut self,
+        key: &PairKey,
+        cloud: &dyn Dialect,
+        machine: &MachineId,
+        asked: Time,
+    ) -> bool {
+        let view = View::new(&self.world, key);
+        let Some(view) = view.filter(|it| it.pair.operation == Some(Direction::Detach)) else {
+            return false;
+        };
+        let failures = view.pair.setback.as_ref().map_or(0, |last| last.retry.failures());
+        let forced = view.is_forced_by_hand() && failures >= TRIES_BEFORE_GIVING_UP;
+        let disk = view.pair.disk.clone();
+        let read = Span { asked, heard: self.world.now };
+        let absence = self.world.absences.not_found(cloud, machine, Some(&disk), read);
+        let is_gone = self.world.absences.is_gone(&cloud.driver(), machine)
+            && self.world.power.stopped(machine, read.heard).is_ok();
+        forced || is_gone || matches!(absence, Absence::Confirmed(_))
+    }
+
     /// The cloud shows the disk at this device, so whoever else claims that device is in doubt.
     pub(super) fn found_at(&mut self, key: &PairKey, device: Device) {
         let now = self.world.now;
@@ -284,7 +314,7 @@ impl Engine {
             if now < pair.attach_may_land_until && !was_present {
                 pair.settles_at = Some(pair.attach_may_land_until.unix_seconds() + 1);
             }
-            (pair.repair_due, pair.device_taken) = (false, false);
+            (pair.repair_due, pair.device_taken, pair.missing_since) = (false, false, None);
             pair.setback.take_if(|setback| setback.direction == Direction::Attach);
         }
     }
@@ -297,6 +327,8 @@ impl Engine {
         let was_there = std::mem::replace(&mut pair.presence, Presence::Absent) != Presence::Absent;
         pair.setback.take_if(|setback| setback.direction == Direction::Detach);
         let disk = pair.disk.clone();
+        let taken_by_force =
+            was_there && pair.progress.forced.is_some_and(|it| it != Force::MachineStopped);
         let waits_for = |wanted: fn(&Wait) -> bool| {
             move |(other, pair): &(&PairKey, &Pair)| {
                 was_there
@@ -315,6 +347,10 @@ impl Engine {
                 setback.retry.at = now;
             }
             self.agenda.mark_pair(&waiting);
+        }
+        // A pod that comes back to the node would be given what is left of the mount.
+        if taken_by_force {
+            self.suspect_dead_mount(key, None);
         }
     }
 }

@@ -13,6 +13,7 @@ impl Engine {
         self.refresh_volume(key);
         self.refresh_binding(key);
         self.refresh_witness(key);
+        self.refresh_dead_mount(key);
         self.refresh_timeout(key);
         self.notice_replaced_machine(key);
         self.grant_repair(key);
@@ -64,14 +65,8 @@ impl Engine {
             .or_else(|| view.pair.source.clone())
             .or_else(|| from_pv.map(|(_, name)| Source::Pv(name.clone())));
         let volume = volume.clone();
-        let restart_pods = view
-            .pair
-            .restart_pods
-            .iter()
-            .filter(|uid| view.wants.iter().any(|want| want.pod.uid == **uid));
-        let restart_pods = restart_pods.cloned().collect();
         if let Some(pair) = self.world.actual.pair_mut(key) {
-            (pair.volume, pair.source, pair.restart_pods) = (volume, source, restart_pods);
+            (pair.volume, pair.source) = (volume, source);
         }
     }
 
@@ -203,6 +198,9 @@ fn stored_binding(view: &View<'_>) -> Option<Binding> {
         && let Ok(machine) = cloud.stored_machine(record.machine.as_str())
     {
         return Some(Binding { machine, node_id: record.node_id.clone() });
+    }
+    if view.stand_in_machine().is_some() {
+        return None;
     }
     let known = view.pair.binding.as_ref();
     match &attachment.node_id {

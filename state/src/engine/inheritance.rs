@@ -37,6 +37,7 @@ impl Engine {
     /// Believes what another process left behind, and assumes that its last call may still land.
     pub(super) fn inherit(&mut self, key: &PairKey) {
         self.inherit_beliefs(key);
+        self.inherit_dead_mount(key);
         // Another pair of the disk may be planned first, and must see which machine this one is on.
         self.refresh_binding(key);
     }
@@ -125,7 +126,7 @@ impl Engine {
             let times = repairs.map(|seconds| Time::from_unix_seconds(*seconds).min(now));
             self.repairs.entry(pair.named_disk.clone()).or_insert_with(|| times.collect());
             pair.repair_due = record.repair_held && !attachment.status.is_cleanly_attached();
-            (pair.repairs, pair.restart_pods) = (record.repairs, record.restart_pods);
+            pair.repairs = record.repairs;
         }
     }
 }

@@ -88,7 +88,7 @@ impl Inspection {
     }
 
     pub fn set_power(&mut self, driver: &DriverName, readings: Vec<(MachineId, Reading<Power>)>) {
-        self.0.on_power_read(driver, readings);
+        self.0.assume_power(driver, readings);
     }
 
     /// In the order of their nodes.

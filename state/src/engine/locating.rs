@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Engine;
-use crate::pair::Presence;
+use crate::absence::{Absence, Span};
+use crate::pair::{Binding, Presence};
 use crate::plan::View;
 use crate::time::poll_interval;
 use crate::*;
@@ -18,12 +19,15 @@ pub(super) struct Locates {
 impl Engine {
     pub(super) fn locate_if_needed(&mut self, key: &PairKey, plan_needs_it: bool) {
         let Some(view) = View::new(&self.world, key).filter(View::is_verified) else { return };
-        let (pair, Some(machine), Some(cloud)) = (view.pair, view.pair.machine(), view.cloud())
+        let (pair, Some(machine), Some(cloud)) = (view.pair, view.machine_to_ask(), view.cloud())
         else {
             return;
         };
         let due = match (plan_needs_it, pair.suspect) {
-            (true, _) => pair.locate_after,
+            _ if pair.binding.is_none() => {
+                pair.locate_after.max(pair.reads_count_from(cloud.pacing()))
+            }
+            (true, _) => pair.locate_after.max(pair.changed_at) + self.holder_poll_delay(key),
             (false, true) => pair.locate_after.max(pair.reads_count_from(cloud.pacing())),
             (false, false) => return,
         };
@@ -58,25 +62,52 @@ impl Engine {
             else {
                 continue;
             };
-            let askers = self
-                .world
-                .actual
-                .pairs_of_disk(&disk)
-                .filter(|(_, pair)| pair.machine() == Some(machine));
-            for key in askers.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-                self.apply_location(&key, machine, reading.clone(), started);
+            let askers = self.pairs_that_ask(machine, &disk);
+            let location =
+                askers.first().and_then(|key| self.believe(key, machine, reading, started));
+            for key in askers {
+                self.apply_location(&key, location.clone(), started);
                 self.mark_around(&key);
             }
         }
     }
 
-    fn apply_location(
+    pub(super) fn pairs_that_ask(&self, machine: &MachineId, disk: &DiskId) -> Vec<PairKey> {
+        let views = (self.world.actual.pairs_of_disk(disk))
+            .filter_map(|(key, _)| View::new(&self.world, key));
+        let askers = views.filter(|view| view.machine_to_ask().as_ref() == Some(machine));
+        askers.map(|view| view.key.clone()).collect()
+    }
+
+    /// Rule 6: a disk that is not found is on no machine, once that is confirmed.
+    fn believe(
         &mut self,
         key: &PairKey,
         machine: &MachineId,
         reading: Reading<Location>,
-        started: Time,
-    ) {
+        asked: Time,
+    ) -> Option<Location> {
+        let pair = self.world.actual.pair(key)?;
+        let (cloud, disk) = (self.world.cloud_of(&pair.volume)?.clone(), Some(&pair.disk));
+        let read = Span { asked, heard: self.world.now };
+        match reading {
+            Reading::Found(location) => {
+                self.world.absences.found(cloud.as_ref(), machine, disk);
+                Some(location)
+            }
+            Reading::Unknown(_) => None,
+            Reading::NotFound => {
+                match self.world.absences.not_found(cloud.as_ref(), machine, disk, read) {
+                    Absence::Confirmed(_) => return Some(Location::Elsewhere(Vec::new())),
+                    Absence::Unconfirmed => self.hasten_sweep(&cloud.driver()),
+                    Absence::NeverFound => {}
+                }
+                None
+            }
+        }
+    }
+
+    fn apply_location(&mut self, key: &PairKey, location: Option<Location>, started: Time) {
         let now = self.world.now;
         let Some(view) = View::new(&self.world, key).filter(View::is_verified) else { return };
         let Some(cloud) = view.cloud() else { return };
@@ -90,13 +121,6 @@ impl Engine {
             || started < view.pair.changed_at
             || view.twins().any(twin_decides);
         let may_contradict = !overtaken && started >= view.pair.reads_count_from(cloud.pacing());
-        let location = match reading {
-            Reading::Found(location) => Some(location),
-            Reading::NotFound if self.world.power.believes_not_found(cloud, machine, now) => {
-                Some(Location::Elsewhere(Vec::new()))
-            }
-            Reading::NotFound | Reading::Unknown(_) => None,
-        };
 
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
         let age = pair.progress.work.map_or(Default::default(), |(_, since)| now.since(since));
@@ -106,6 +130,12 @@ impl Engine {
             pair.suspect &= overtaken;
             return;
         };
+        if pair.binding.is_none() {
+            if let (Location::Elsewhere(holders), true) = (location, may_contradict) {
+                self.take_machine_from_disk(key, holders);
+            }
+            return;
+        }
         if let Some(setback) = &mut pair.setback
             && let Wait::HeldElsewhere(holders) = &mut setback.cause
         {
@@ -154,18 +184,36 @@ impl Engine {
         }
     }
 
+    /// With its Node gone, only the disk tells which machine a stock VolumeAttachment is about.
+    fn take_machine_from_disk(&mut self, key: &PairKey, mut holders: Vec<MachineId>) {
+        let Some(view) = View::new(&self.world, key) else { return };
+        holders.retain(|holder| {
+            view.node_on(holder).is_none()
+                && !view.siblings().any(|other| other.pair.machine() == Some(holder))
+        });
+        // Rule 8: another holder of a shared disk may be anybody's.
+        match (holders.pop(), holders.is_empty() && !view.pair.volume.multi_attach) {
+            (None, _) => self.found_absent(key),
+            (Some(machine), true) => {
+                let node_id = view.stock_node_id();
+                self.world.bind(key, Some(Binding { machine, node_id }));
+            }
+            (Some(_), false) => {}
+        }
+    }
+
     /// Someone else removed or moved a disk that was in place.
     fn disk_was_disturbed(&mut self, key: &PairKey, former_device: Device, drift: Drift) {
         let Some(view) = View::new(&self.world, key) else { return };
         if view.mode() == Mode::Monitor || view.former_machine().is_some() {
             return;
         }
-        let pods = view.wants.iter().filter(|_| view.is_in_use()).map(|want| want.pod.uid.clone());
-        let (pods, leaving): (Vec<_>, _) = (pods.collect(), view.is_deleting());
+        let leaving = view.is_deleting();
+        let missing_since = view.pair.missing_since.unwrap_or(view.now());
+        self.suspect_dead_mount(key, (drift == Drift::NotAttached).then_some(missing_since));
         let Some(pair) = self.world.actual.pair_mut(key) else { return };
         pair.former_device = Some(former_device);
         if !leaving {
-            pair.restart_pods.extend(pods);
             pair.repair_due = drift == Drift::NotAttached;
             self.report_drift(key, drift);
         }

@@ -5,6 +5,7 @@ mod agenda;
 mod attachments;
 mod batches;
 mod beliefs;
+mod dead_mounts;
 mod fencing;
 mod inheritance;
 mod inspection;
@@ -16,6 +17,7 @@ mod pairs;
 mod power_reads;
 mod progress;
 mod pv_finalizers;
+mod retries;
 mod role;
 mod summary;
 #[cfg(test)]
@@ -50,6 +52,7 @@ pub struct Engine {
     annotations: attachments::AnnotationQueue,
     pv_writes: HashMap<PvName, pv_finalizers::PvWrite>,
     batches: batches::Batches,
+    retries: retries::Retries,
     locates: locating::Locates,
     verifiers: BTreeMap<DriverName, verification::Verifier>,
     power_reads: BTreeMap<DriverName, power_reads::PowerReads>,
@@ -78,6 +81,7 @@ impl Engine {
             annotations: attachments::AnnotationQueue::default(),
             pv_writes: HashMap::new(),
             batches: batches::Batches::default(),
+            retries: retries::Retries::default(),
             locates: locating::Locates::default(),
             verifiers: clouds.keys().map(|driver| (driver.clone(), Default::default())).collect(),
             power_reads: clouds.keys().map(|driver| (driver.clone(), Default::default())).collect(),
@@ -92,6 +96,7 @@ impl Engine {
                 desired: Default::default(),
                 actual: Default::default(),
                 power: Default::default(),
+                absences: Default::default(),
                 now: Time::EPOCH,
             },
         }
@@ -163,9 +168,12 @@ impl Engine {
                 _ if !leading => {}
                 Item::Inheritance(key) => self.inherit(&key),
                 Item::Listed(name) => self.adopt_listed(&name),
+                Item::Wanted(key) if self.world.desired.wants(&key).is_empty() => {}
+                Item::Wanted(key) => self.ensure_pair(&key),
                 Item::Attachment(name) => self.identify_attachment(&name),
                 Item::Annotations => self.next_annotations(),
                 Item::Pair(key) => self.reconcile_pair(&key),
+                Item::Retries => self.next_retries(),
                 Item::Pod(name) => self.report_unresolved(&name),
                 Item::Pv(name) => self.reconcile_pv(&name),
                 Item::Node(name) => self.reconcile_node(&name),
@@ -189,11 +197,6 @@ impl Engine {
             return Some(self.world.now);
         }
         self.agenda.next_deadline().into_iter().chain(self.standing.resumes_at()).min()
-    }
-
-    /// The text of the Kubernetes event for a notice that the last poll gave.
-    pub fn message(&self, notice: &Notice) -> String {
-        notice.note.to_string()
     }
 
     /// The nodes that count against `max_forced_nodes` now.

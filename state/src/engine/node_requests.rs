@@ -19,7 +19,9 @@ impl Engine {
         if let Some(until) = record.listed_late.values().filter(|until| now < **until).min() {
             self.agenda.mark_at(Item::Node(name.clone()), *until);
         }
-        let read = record.read_wanted.then_some(NodeRequest::Read);
+        let unconfirmed = (self.world.actual.nodes.get(name).is_some())
+            && record.dead_mounts.values().any(|mount| mount.unconfirmed.is_some());
+        let read = (record.read_wanted || unconfirmed).then_some(NodeRequest::Read);
         // Fencing is asked even when another request goes first, as it also keeps a power watch.
         let fence = self.fence_request(name);
         let Some(request) = read.or_else(|| self.listing_request(name)).or(fence) else {
@@ -120,7 +122,10 @@ impl Engine {
         }
         match delta {
             Some(delta) => self.node_changed(delta),
-            None => self.mark_node_and_pairs(name),
+            None => {
+                self.review_dead_mounts(name, None);
+                self.mark_node_and_pairs(name);
+            }
         }
     }
 }

@@ -45,8 +45,15 @@ impl Engine {
         };
         let is_same = same.is_some();
         let rebooted = same.zip(node).is_some_and(|(old, new)| old.boot_id != new.boot_id);
+        let boot = node.and_then(|node| node.boot_id.clone());
 
         let record = actual.record_mut(name);
+        if let Some(boot) = boot
+            && record.boot.replace(boot.clone()).is_some_and(|last| last != boot)
+        {
+            record.booted_at =
+                (!self.world.lost_watches.contains(&ObjectKind::Node)).then_some(now);
+        }
         if !is_same {
             record.last_in_use =
                 delta.last_words.map(|(uid, node)| (Witness::of(&uid, &node), node.in_use));
@@ -58,6 +65,7 @@ impl Engine {
         record.rebooted_at = rebooted.then_some(now).or(record.rebooted_at);
         record.unready_since = (!ready).then(|| record.unready_since.unwrap_or(now));
 
+        self.review_dead_mounts(name, same);
         self.find_machines(name);
         if shaken {
             for (driver, machine) in self.machines_of(name) {

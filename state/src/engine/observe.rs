@@ -1,5 +1,6 @@
 //! Watch events of what Berth only reads: each updates its indexes and marks what it touches.
 
+use super::dead_mounts::RESTART_NEEDED;
 use super::{Engine, Item};
 use crate::mirror::Delta;
 use crate::plan::View;
@@ -101,6 +102,11 @@ impl Engine {
             let Some(pod) = self.changed_pods.pop_first() else { break };
             let touched = self.world.desired.resolve(&pod);
             for key in &touched.joined {
+                self.agenda.mark(Item::Wanted(key.clone()));
+                // The new pod may inherit a dead mount, and has not been told.
+                if let Some(pair) = self.world.actual.pair_mut(key) {
+                    pair.progress.told.forget(RESTART_NEEDED);
+                }
                 // Kubelet will mount by the published device, so check that it is still true.
                 let pair =
                     self.world.actual.pair(key).filter(|pair| pair.presence.device().is_some());
@@ -122,12 +128,11 @@ impl Engine {
     }
 
     pub(super) fn mark_node_and_pairs(&mut self, node: &NodeName) {
-        let actual = &self.world.actual;
-        for (key, _) in
-            actual.pairs_on_node(node).flat_map(|(_, pair)| actual.pairs_sharing_disk(pair))
-        {
-            self.agenda.mark_pair(key);
+        let keys = self.world.actual.pairs_on_node(node).map(|(key, _)| key.clone());
+        for key in keys.collect::<Vec<_>>() {
+            self.mark_with_siblings(&key);
         }
+        let actual = &self.world.actual;
         // A disk that dangles here is recovered by a pair of another node.
         for (_, machine) in self.machines_of(node) {
             actual.pairs_on_machine(&machine).for_each(|(key, _)| self.agenda.mark_pair(key));
@@ -135,14 +140,27 @@ impl Engine {
         self.agenda.mark(Item::Node(node.clone()));
     }
 
+    /// Of a shared volume's pairs on other nodes, only those that wait for a holder can care.
+    fn mark_with_siblings(&mut self, key: &PairKey) {
+        let Some(view) = View::new(&self.world, key) else { return };
+        self.agenda.mark_pair(key);
+        for sibling in view.siblings_that_matter(view.is_shared()) {
+            self.agenda.mark_pair(sibling.key);
+        }
+        for held in self.world.actual.held_back_from(view.pair) {
+            self.agenda.mark_pair(held);
+        }
+    }
+
     /// Marks a pair that changed, and those that may be waiting for that.
     pub(super) fn mark_around(&mut self, key: &PairKey) {
+        self.mark_with_siblings(key);
         let Some(view) = View::new(&self.world, key) else { return };
         let actual = &self.world.actual;
         let contested = actual.pairs_on_node(&key.node).filter(|(_, other)| {
             matches!(other.progress.wait, Some((Wait::DeviceContested(_), _)))
         });
-        for (key, _) in actual.pairs_sharing_disk(view.pair).chain(contested) {
+        for (key, _) in contested {
             self.agenda.mark_pair(key);
         }
         for namesake in view.namesakes() {

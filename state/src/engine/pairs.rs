@@ -25,6 +25,12 @@ impl Engine {
             watch_power.extend(view.pair.machine().cloned());
             step = Step::Wait(Wait::StillMounted(Holder::Unread));
         }
+        let step = self.pace_retry(key, step);
+        let held_back = matches!(
+            step,
+            Step::Wait(Wait::HeldByNode(_) | Wait::HeldElsewhere(_) | Wait::OnFormerMachine(..))
+        );
+        self.world.actual.set_held_back(key, held_back);
         self.set_listing(key, listing);
         self.track_progress(key, &step);
         self.arrange_wake_up(key, &step, watch_power);
@@ -77,6 +83,7 @@ impl Engine {
             pair.detach_may_land_until,
             kept_until.unwrap_or(Time::EPOCH),
         ];
+        let forgotten_at = view.may_be_forgotten_at();
         let driver = pair.volume.driver().cloned();
         let in_doubt = pair.presence == Presence::Unknown;
         let is_refused = matches!(step, Step::Wait(Wait::Refused(_)));
@@ -96,6 +103,7 @@ impl Engine {
                 self.wake_pair_at(key, deadline);
             }
         }
+        self.wake_pair_at(key, forgotten_at.unwrap_or_default());
         for machine in machines {
             if let Some(driver) = &driver {
                 self.watch_power(driver, machine, Item::Pair(key.clone()), since);
@@ -137,7 +145,10 @@ impl Engine {
     }
 
     fn disown(&mut self, key: &PairKey) {
-        let heirs: Vec<_> = View::new(&self.world, key).iter().flat_map(View::heirs).collect();
+        let Some(view) = View::new(&self.world, key) else { return };
+        // An attach that is under way may fail, and then must not take the disk for absent.
+        let attaching = view.twins().filter(|twin| twin.pair.operation == Some(Direction::Attach));
+        let heirs: Vec<_> = view.heirs().chain(attaching.map(|twin| twin.key.clone())).collect();
         for heir in heirs {
             if let Some(pair) = self.world.actual.pair_mut(&heir) {
                 (pair.presence, pair.changed_at) = (Presence::Unknown, self.world.now);

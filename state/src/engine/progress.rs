@@ -1,11 +1,10 @@
 //! Times each piece of work, and tells people when it ends or waits for too long.
 
+use super::dead_mounts::RESTART_NEEDED;
 use super::{Engine, Item};
 use crate::pair::{Listing, Presence, Told};
 use crate::plan::{Step, View};
 use crate::*;
-
-const RESTART_NEEDED: &str = "restart-needed";
 
 /// A pod with a volume that does not resolve.
 pub(super) struct PodWait {
@@ -55,7 +54,7 @@ impl Engine {
             progress.wait = Some((wait, same.map_or(now, |(_, since)| since)));
             self.report_wait(key, direction);
         }
-        self.remind_of_restart(key);
+        self.remind_of_dead_mount(key);
     }
 
     fn finish_work(&mut self, key: &PairKey) {
@@ -71,6 +70,10 @@ impl Engine {
         else {
             return;
         };
+        // The work was called off: the pod came back, or the stock controller did not go on.
+        if direction == Direction::Detach && pair.attachment_uid.is_some() {
+            return;
+        }
         let (volume, took) = (pair.volume.clone(), self.world.now.since(since));
         if pair.listing == Listing::Show && self.world.policy.mode == Mode::Controller {
             let note = Note::Attached { volume: pair.title() };
@@ -132,27 +135,6 @@ impl Engine {
             drift,
         });
         self.notify_pods(key, &note);
-    }
-
-    /// Events expire, so the warning is repeated until the pod is replaced.
-    fn remind_of_restart(&mut self, key: &PairKey) {
-        let now = self.world.now;
-        let Some(pair) = self.world.actual.pair_mut(key) else { return };
-        if pair.restart_pods.is_empty() {
-            return pair.progress.told.forget(RESTART_NEEDED);
-        }
-        let (due, again) = pair.progress.told.due(RESTART_NEEDED, now);
-        let note = Note::RestartNeeded { volume: pair.title() };
-        let pods = self
-            .world
-            .desired
-            .wants(key)
-            .iter()
-            .filter(|want| due && pair.restart_pods.contains(&want.pod.uid));
-        let notices =
-            pods.map(|want| Notice { subject: Subject::Pod(want.pod.clone()), note: note.clone() });
-        self.actions.extend(notices.map(Action::Notify));
-        self.wake_pair_at(key, again);
     }
 
     pub(super) fn report_unresolved(&mut self, name: &NamespacedName) {

@@ -107,7 +107,7 @@ impl Engine {
         };
         let known = actual.pairs().filter(concerned).map(|(key, _)| key);
         let drivers = self.world.clouds.keys();
-        let items = (desired.wanted_pairs().cloned().map(Item::Pair))
+        let items = (desired.wanted_pairs().cloned().map(Item::Wanted))
             .chain(desired.unresolved().map(|pod| Item::Pod(pod.pod.name.clone())))
             .chain(desired.pvs.keys().cloned().map(Item::Pv))
             .chain(actual.attachments.keys().cloned().map(Item::Attachment))
@@ -116,7 +116,7 @@ impl Engine {
             .chain(drivers.flat_map(|driver| {
                 [Item::Verification(driver.clone()), Item::Power(driver.clone())]
             }))
-            .chain([Item::Annotations]);
+            .chain([Item::Annotations, Item::Retries]);
         for item in items {
             self.agenda.mark(item);
         }

@@ -96,7 +96,7 @@ impl Summary {
         if view.attachment.is_some() || view.is_listed() {
             *self.actual.entry(plugin).or_default() += 1;
         }
-        self.pods_needing_restart += pair.restart_pods.len();
+        self.pods_needing_restart += view.pods_on_dead_mount().len();
         if let (Some((direction, since)), Some((wait, _))) =
             (pair.progress.work, &pair.progress.wait)
         {

@@ -4,13 +4,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use super::power_reads::found_in;
 use super::{Engine, Item};
+use crate::absence::Span;
 use crate::pair::{Presence, Told};
 use crate::plan::View;
 use crate::*;
 
 const BETWEEN_TRIGGERED: Duration = Duration::from_secs(1);
 const BETWEEN_HASTENED_SWEEPS: Duration = Duration::from_secs(10);
+const SWEEPS_OFTEN_ENOUGH: Duration = Duration::from_secs(30);
 /// Beyond the read lag: time for a watch to show the VolumeAttachment of a disk just attached.
 const DANGLING_GRACE: Duration = Duration::from_secs(25);
 /// Where no machine at all is found, the account is probably wrong. A few reads can tell.
@@ -21,6 +24,7 @@ pub(super) struct Verifier {
     sweep_started: Option<Time>,
     sweeping: bool,
     hastened: bool,
+    found_nothing: bool,
     triggered: BTreeSet<MachineId>,
     triggered_started: Time,
     triggered_in_flight: bool,
@@ -49,14 +53,19 @@ impl Engine {
 
     /// Looks for any machine of the cluster soon, to learn whether "not found" can be believed.
     pub(super) fn hasten_sweep(&mut self, driver: &DriverName) {
-        if let Some(verifier) = self.verifiers.get_mut(driver) {
+        // With the wrong account, the periodic sweeps are enough.
+        let periodic = self.world.policy.sync_period.is_some_and(|it| it <= SWEEPS_OFTEN_ENOUGH)
+            && self.world.verifies(driver);
+        let verifier = self.verifiers.get_mut(driver);
+        if let Some(verifier) = verifier.filter(|it| !(it.found_nothing && periodic)) {
             verifier.hastened = true;
             self.agenda.mark(Item::Verification(driver.clone()));
         }
     }
 
     pub(super) fn verify(&mut self, driver: &DriverName) {
-        let (world, now) = (&self.world, self.world.now);
+        let now = self.world.now;
+        let world = &mut self.world;
         let Some(verifier) = self.verifiers.get_mut(driver) else { return };
         let mut ask = |scope, machines| {
             self.actions
@@ -74,7 +83,9 @@ impl Engine {
             } else {
                 (verifier.sweeping, verifier.hastened, verifier.sweep_started) =
                     (true, false, Some(now));
-                ask(Scope::Sweep, world.machines(driver));
+                let machines = world.machines(driver);
+                world.absences.keep_only(driver, &machines);
+                ask(Scope::Sweep, machines);
             }
         }
         if !verifier.triggered.is_empty() && !verifier.triggered_in_flight {
@@ -100,18 +111,20 @@ impl Engine {
         let now = self.world.now;
         let Some(cloud) = self.world.clouds.get(driver).cloned() else { return };
         let Some(started) = self.close_verification(driver, scope, &machines) else { return };
-        for (machine, _) in
-            machines.iter().filter(|(_, reading)| matches!(reading, Reading::Found(_)))
-        {
-            self.world.power.saw(cloud.as_ref(), machine, now);
-        }
+        let found = found_in(&machines);
+        self.found_machines(cloud.as_ref(), &found, Span { asked: started, heard: now });
+        let accounts: BTreeSet<_> = found.iter().map(|it| cloud.account(it)).collect();
         let mut probes = 0..MISSING_MACHINES_TO_PROBE;
         for (machine, reading) in machines {
+            let mut pairs = self.world.actual.pairs_on_machine(&machine);
+            let has_disks = pairs.any(|(_, pair)| pair.may_hold());
+            drop(pairs);
             let slots = match reading {
                 Reading::Found(slots) => slots,
+                // This only raises a suspicion. A read of each disk decides.
                 Reading::NotFound
-                    if self.world.power.believes_not_found(cloud.as_ref(), &machine, now)
-                        || probes.next().is_some() =>
+                    if accounts.contains(cloud.account(&machine))
+                        || (has_disks && probes.next().is_some()) =>
                 {
                     Vec::new()
                 }
@@ -119,7 +132,10 @@ impl Engine {
                 Reading::NotFound | Reading::Unknown(_) => continue,
             };
             self.compare(&machine, &slots, started);
-            if self.world.verifies(driver) && self.standing.is_leading() {
+            if self.world.verifies(driver)
+                && self.standing.is_leading()
+                && self.world.sees_cluster().is_ok()
+            {
                 self.look_for_dangling(cloud.as_ref(), &machine, &slots, started);
             }
         }
@@ -147,8 +163,9 @@ impl Engine {
         verifier.sweeping = false;
         verifier.unverified_machines = failures.clone().count();
         let mut failure = failures.next();
-        if !machines.is_empty() && machines.iter().all(|(_, reading)| *reading == Reading::NotFound)
-        {
+        verifier.found_nothing =
+            !machines.is_empty() && machines.iter().all(|(_, it)| *it == Reading::NotFound);
+        if verifier.found_nothing {
             verifier.unverified_machines = machines.len();
             failure = Some(Failure::new(
                 "the cloud finds none of this cluster's machines; check the account and region",
@@ -184,7 +201,9 @@ impl Engine {
                     slot.is_none_or(|slot| slot.device != *device)
                 }
             };
-            let at_rest = !disagrees && matches!(pair.presence, Presence::Present(_));
+            let at_rest = !disagrees
+                && pair.missing_since.is_none()
+                && matches!(pair.presence, Presence::Present(_));
             if overtaken || at_rest {
                 continue;
             }
@@ -197,10 +216,11 @@ impl Engine {
                 .any(|slot| slot.disk != pair.disk && Some(&slot.device) == shown.as_ref());
             let confirmed =
                 slot.filter(|slot| slot.settled && !disagrees).map(|slot| slot.device.clone());
-            findings.push((key.clone(), disagrees, taken, confirmed));
+            findings.push((key.clone(), disagrees, taken, confirmed, slot.is_none()));
         }
-        for (key, disagrees, taken, confirmed) in findings {
+        for (key, disagrees, taken, confirmed, missing) in findings {
             let Some(pair) = self.world.actual.pair_mut(&key) else { continue };
+            pair.missing_since = missing.then(|| pair.missing_since.unwrap_or(started));
             (pair.suspect, pair.device_taken) = (pair.suspect || disagrees, taken);
             if let Some(device) = confirmed {
                 pair.presence = Presence::Present(device);

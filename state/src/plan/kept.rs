@@ -38,11 +38,16 @@ impl View<'_> {
         doubts.max().filter(|until| self.now() < *until)
     }
 
-    /// Other spellings on this node that may have the disk mounted, and have a record of their own.
+    /// Aliases that want the disk or may have it mounted, and have a record of their own.
     /// The disk passes to them instead of being detached.
     pub(crate) fn heirs(&self) -> impl Iterator<Item = PairKey> {
         let heirs = self.twins().filter(|it| it.key.node == self.key.node && it.awaits_adoption());
-        heirs.map(|heir| heir.key.clone())
+        let recorded = self.wanted_aliases().filter(|alias| {
+            alias.attachment.is_some_and(|it| it.finalizer)
+                && alias.pair.binding.is_some()
+                && !alias.pair.may_hold()
+        });
+        heirs.chain(recorded).map(|heir| heir.key.clone())
     }
 
     fn awaits_attachment(&self) -> bool {

@@ -1,9 +1,11 @@
 //! The reconciler: one pure function from the facts to a pair's next step, or to the reason why it
 //! has none.
 
+mod aliases;
 mod clearance;
 mod delegated;
 mod devices;
+mod forgotten;
 mod kept;
 mod namesakes;
 mod served;

@@ -11,7 +11,7 @@ impl<'a> View<'a> {
     }
 
     /// Rule 6: one that no longer parses may have lost its annotation, so it forces nothing.
-    pub(super) fn is_forced_by_hand(&self) -> bool {
+    pub(crate) fn is_forced_by_hand(&self) -> bool {
         let pvs = &self.world.desired.pvs;
         let readable = self.pv_names().filter(|name| pvs.fault(name).is_none());
         let mut from = readable.filter_map(|name| pvs.get(name)?.force_detach_from.as_ref());

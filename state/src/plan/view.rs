@@ -1,6 +1,7 @@
 //! One pair with the objects around it, and the questions that every rule asks of them.
 
 use crate::actual::NodeRecord;
+use crate::dead_mount::DeadMount;
 use crate::desired::Want;
 use crate::pair::{Binding, Listing, Pair, Witness};
 use crate::world::World;
@@ -113,6 +114,15 @@ impl<'a> View<'a> {
         self.node.is_none_or(|node| node.in_use.contains(&self.key.volume))
     }
 
+    pub(crate) fn dead_mount(&self) -> Option<&'a DeadMount> {
+        let mount = self.record?.dead_mounts.get(&self.key.volume)?;
+        (mount.unconfirmed.is_none() || self.is_in_use()).then_some(mount)
+    }
+
+    pub(crate) fn pods_on_dead_mount(&self) -> &'a [Want] {
+        if self.dead_mount().is_some_and(|it| it.unconfirmed.is_none()) { self.wants } else { &[] }
+    }
+
     /// Who writes the Node's `volumesInUse` now.
     pub(crate) fn speaker(&self) -> Option<Witness> {
         Some(Witness::of(self.world.actual.nodes.uid(&self.key.node)?, self.node?))
@@ -124,8 +134,13 @@ impl<'a> View<'a> {
 
     /// Whether several nodes may have the disk. Every PersistentVolume for it must agree.
     pub(crate) fn is_shared(&self) -> bool {
-        self.pair.volume.multi_attach
-            && self.pvs().filter_map(PersistentVolume::volume).all(|volume| volume.multi_attach)
+        let allows = |volume: &Volume| {
+            let access = volume.csi.as_ref().and_then(|csi| csi.attributes.access());
+            volume.multi_attach
+                && self.cloud().zip(access).is_none_or(|(cloud, access)| cloud.shares(access))
+        };
+        allows(&self.pair.volume)
+            && self.pvs().filter_map(PersistentVolume::volume).all(|volume| allows(volume))
     }
 
     /// The wait for the node's status, with the cause if its writes fail.
@@ -144,6 +159,25 @@ impl<'a> View<'a> {
             Some(Err(unserved)) => Err(Wait::Unserved(unserved.clone())),
             None => Err(Wait::CsiNodeMissing(driver.clone())),
         }
+    }
+
+    pub(crate) fn stock_node_id(&self) -> NodeId {
+        let annotated = self.attachment.and_then(|it| it.node_id.clone());
+        annotated.unwrap_or_else(|| NodeId::new(self.key.node.as_str()))
+    }
+
+    /// For a VolumeAttachment that has outlived its Node, and whose machine was never told.
+    pub(crate) fn stand_in_machine(&self) -> Option<MachineId> {
+        let orphaned =
+            self.pair.binding.is_none() && self.attachment.is_some() && self.node.is_none();
+        self.cloud().filter(|_| orphaned)?.stand_in_machine(&self.pair.disk, &self.stock_node_id())
+    }
+
+    /// The machine from which to ask where the disk is.
+    pub(crate) fn machine_to_ask(&self) -> Option<MachineId> {
+        let stand_in =
+            || self.serving_cloud().filter(|_| self.pair.may_hold()).and(self.stand_in_machine());
+        self.pair.machine().cloned().or_else(stand_in)
     }
 
     /// The bound machine, if another one is known to be behind the node.
@@ -174,15 +208,33 @@ impl<'a> View<'a> {
         self.others(self.world.actual.pairs_sharing_disk(self.pair))
     }
 
+    /// A shared volume can be on every node, and only this node and machine need be looked at.
+    pub(crate) fn siblings_that_matter(
+        &self,
+        shared: bool,
+    ) -> impl Iterator<Item = View<'a>> + use<'a> {
+        let (actual, pair, node) = (&self.world.actual, self.pair, &self.key.node);
+        let visitors = (pair.machine().into_iter())
+            .flat_map(|machine| actual.pairs_on_machine(machine))
+            .filter(move |(key, _)| key.node != *node);
+        let nearby = actual.pairs_on_node(node).chain(visitors).filter(move |(_, other)| {
+            other.disk_ids().any(|theirs| pair.disk_ids().any(|own| own == theirs))
+        });
+        let (nearby, all) = (shared.then_some(nearby), (!shared).then(|| self.siblings()));
+        self.others(nearby.into_iter().flatten()).chain(all.into_iter().flatten())
+    }
+
     /// The other pairs of this disk on this machine: another spelling of its handle, or the
     /// recovery of a disk that dangles.
     pub(crate) fn twins(&self) -> impl Iterator<Item = View<'a>> + use<'a> {
         let machine = self.pair.machine();
         let own_node = self.former_machine().is_none().then_some(&self.key.node);
-        self.siblings().filter(move |other| match other.pair.machine() {
-            // Rule 6: an entry with no VolumeAttachment names no machine, so it may be this one.
-            None if other.pair.may_hold() && Some(&other.key.node) == own_node => true,
-            theirs => theirs == machine,
+        self.siblings_that_matter(self.pair.volume.multi_attach).filter(move |other| {
+            match other.pair.machine() {
+                // Rule 6: an entry with no VolumeAttachment names no machine, so it may be this one.
+                None if other.pair.may_hold() && Some(&other.key.node) == own_node => true,
+                theirs => theirs == machine,
+            }
         })
     }
 
@@ -215,9 +267,12 @@ impl<'a> View<'a> {
 
     /// Rule 1: no sibling for which `blocks` is true may stand in the way of a new attach.
     pub(crate) fn exclusive(&self, blocks: impl Fn(&View<'a>) -> bool) -> Result<(), Wait> {
-        let shareable = |other: &View<'_>| other.key.node != self.key.node && self.is_shared();
-        let yields = |other: &View<'_>| shareable(other) || self.may_take_from(other);
-        match self.siblings().find(|other| blocks(other) && !yields(other)) {
+        let shared = self.is_shared();
+        let shareable = |other: &View<'_>| other.key.node != self.key.node && shared;
+        let yields = |other: &View<'_>| {
+            shareable(other) || self.is_alias_of(other) || self.may_take_from(other)
+        };
+        match self.siblings_that_matter(shared).find(|other| blocks(other) && !yields(other)) {
             Some(other) => Err(Wait::HeldByNode(other.key.node.clone())),
             None => Ok(()),
         }
@@ -239,7 +294,7 @@ impl<'a> View<'a> {
             node_id: binding.node_id.clone(),
             repairs: self.pair.repairs.clone(),
             repair_held: self.pair.repair_due,
-            restart_pods: self.pair.restart_pods.clone(),
+            restart_pods: self.dead_mount().map(DeadMount::stored).unwrap_or_default(),
             settles_at: self.pair.settles_at,
             boot: self.pair.boot.clone(),
         })

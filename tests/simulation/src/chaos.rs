@@ -57,6 +57,9 @@ impl World {
                 self.restart_in_wrong_account();
                 self.after(lasts, Self::crash);
             }
+            Fault::NothingFound if self.now() > self.cloud.finds_nothing_until + minutes(1) => {
+                self.find_nothing_for(lasts);
+            }
             Fault::DriverLeaseLapse if self.process.holds_driver_lease => {
                 self.lose_driver_lease();
                 self.after(lasts, Self::take_driver_lease);

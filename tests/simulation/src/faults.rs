@@ -37,6 +37,8 @@ faults! {
         FailedRead,
         OldRead,
         SlowRead,
+        /// The stock controller loses track of an unfinished VolumeAttachment whose pod has left.
+        ForgottenAttachment,
     }
     // Each happens at a moment of its own.
     INCIDENTS {
@@ -45,6 +47,8 @@ faults! {
         LeaderPause,
         /// A restart with credentials that find nothing.
         WrongAccount,
+        /// For a while the cloud answers every call with "not found".
+        NothingFound,
         DriverLeaseLapse,
         /// Events are skipped, and a list takes their place.
         BrokenWatch,

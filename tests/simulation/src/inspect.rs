@@ -45,6 +45,17 @@ impl World {
         self.kubelets[machine].mounts.contains_key(&self.volume(volume).name)
     }
 
+    /// Mounted, and on its disk still.
+    pub fn can_write(&self, machine: &str, volume: &str) -> bool {
+        let mount = self.kubelets[machine].mounts.get(&self.volume(volume).name);
+        mount.is_some_and(|mount| mount.disk.is_some())
+    }
+
+    /// The text of an event.
+    pub fn message(&self, notice: &Notice) -> String {
+        self.process.engine.message(notice)
+    }
+
     /// Where the cloud has the disk, once it has arrived and until it starts to leave.
     pub fn device(&self, machine: &str, disk: &str) -> Option<&str> {
         self.cloud.device_of(&machine.into(), &disk.into()).map(Device::as_str)

@@ -26,7 +26,10 @@ mod world;
 
 pub use check::{Rule, Violation};
 pub use cloud::{CLOUD_DRIVER, Flavor, TAKE_OVER_ATTRIBUTE};
-pub use cluster::{Api, FOREIGN_DRIVER, Store, claim_name, cloud_volume, csi_volume, iscsi_volume};
+pub use cluster::{
+    Api, FOREIGN_DRIVER, Store, claim_name, cloud_volume, csi_volume, iscsi_volume,
+    many_node_volume,
+};
 pub use faults::Fault;
 pub use seed::{Report, Totals, run_seed};
 pub use time::{millis, minutes, seconds};

@@ -85,7 +85,8 @@ impl World {
         let oddities = [
             ("twin", cloud_volume("a")),
             ("respelt", cloud_volume("A")),
-            ("shared", Volume { multi_attach: true, ..cloud_volume("shared") }),
+            ("shared", many_node_volume("shared", true)),
+            ("ext4", many_node_volume("ext4", false)),
             ("foreign", csi_volume(FOREIGN_DRIVER, "f")),
             ("iscsi", iscsi_volume("t")),
         ];

@@ -53,6 +53,7 @@ impl Kind for Claim {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PvSpec {
     access_modes: AccessModes,
+    volume_mode: Option<String>,
     claim_ref: Option<ClaimReference>,
     csi: Option<CsiSource>,
     #[serde(flatten)]
@@ -64,8 +65,11 @@ pub(super) struct AccessModes(Vec<String>);
 
 impl AccessModes {
     pub(super) fn allow_many_nodes(&self) -> bool {
-        self.0.is_empty()
-            || self.0.iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
+        self.0.is_empty() || self.has("ReadWriteMany") || self.has("ReadOnlyMany")
+    }
+
+    fn has(&self, wanted: &str) -> bool {
+        self.0.iter().any(|mode| mode == wanted)
     }
 
     pub(super) fn are_read_only(&self) -> bool {
@@ -97,7 +101,7 @@ impl PvSpec {
     pub(super) fn csi_volume(&mut self) -> Option<Arc<Volume>> {
         let CsiSource { driver, volume_handle: handle, volume_attributes, read_only, fs_type } =
             self.csi.take()?;
-        Some(Arc::new(Volume {
+        Some(self.with_access(Volume {
             name: VolumeName::csi(&driver, &handle),
             multi_attach: self.access_modes.allow_many_nodes(),
             csi: Some(Csi {
@@ -109,6 +113,20 @@ impl PvSpec {
                 migrated: false,
             }),
         }))
+    }
+
+    /// A driver may share fewer volumes than their access modes would allow.
+    fn with_access(&self, mut volume: Volume) -> Arc<Volume> {
+        if let Some(csi) = &mut volume.csi {
+            let (modes, mut access) = (&self.access_modes, VolumeAccess::default());
+            access.read_write_once = modes.has("ReadWriteOnce") || modes.has("ReadWriteOncePod");
+            access.read_write_many = modes.has("ReadWriteMany");
+            access.read_only_many = modes.has("ReadOnlyMany");
+            access.block = self.volume_mode.as_deref() == Some("Block");
+            access.read_only = csi.read_only;
+            Arc::make_mut(&mut csi.attributes).set_access(access);
+        }
+        Arc::new(volume)
     }
 }
 
@@ -126,11 +144,13 @@ impl Kind for PersistentVolume {
     fn slim(meta: Meta, mut spec: PvSpec, _: Unused) -> Self {
         let backing = spec.csi_volume().map(Backing::Attachable).unwrap_or_else(|| {
             let claim_namespace = spec.claim_ref.as_ref().map(|claim| claim.namespace.as_str());
-            spec.in_tree.translate(&Place::Pv {
-                meta: &meta,
-                modes: &spec.access_modes,
-                claim_namespace,
-            })
+            let place = Place::Pv { meta: &meta, modes: &spec.access_modes, claim_namespace };
+            match spec.in_tree.translate(&place) {
+                Backing::Attachable(volume) => {
+                    Backing::Attachable(spec.with_access(Arc::unwrap_or_clone(volume)))
+                }
+                other => other,
+            }
         });
         let mut pv = Self {
             backing,

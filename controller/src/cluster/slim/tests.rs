@@ -144,3 +144,22 @@ proptest! {
         prop_assert_eq!(volume.name.as_str(), format!("kubernetes.io/csi/ebs.csi.aws.com^{id}"));
     }
 }
+
+#[test]
+fn a_volume_carries_its_access_modes_and_volume_mode() {
+    let sources = [
+        ("csi", json!({"driver": "d", "volumeHandle": "h"})),
+        ("awsElasticBlockStore", json!({"volumeID": "vol-1"})),
+    ];
+    for (kind, source) in sources {
+        let access = |modes: &[&str], volume_mode: Option<&str>| {
+            let spec = json!({kind: source, "accessModes": modes, "volumeMode": volume_mode});
+            let Backing::Attachable(volume) = backing(json!({}), spec) else { panic!("{kind}") };
+            let it = volume.csi.as_ref().unwrap().attributes.access().unwrap();
+            [it.read_write_once, it.read_write_many, it.read_only_many, it.block]
+        };
+        assert_eq!(access(&["ReadWriteOnce", "ReadOnlyMany"], None), [true, false, true, false]);
+        assert_eq!(access(&["ReadWriteMany"], Some("Block")), [false, true, false, true]);
+        assert_eq!(access(&["ReadWriteOncePod"], Some("Filesystem")), [true, false, false, false]);
+    }
+}

@@ -1,8 +1,6 @@
 //! What an operator can do about each wait.
 
-use berth_state::{
-    Direction, Drift, Mode, NamespacedName, Node, NodeName, PairReport, Unresolved, Wait,
-};
+use berth_state::{Direction, Drift, Mode, Node, NodeName, PairReport, Unresolved, Wait};
 
 use crate::cluster::keys::OUT_OF_SERVICE_TAINT;
 use crate::commands::broken_mount::BrokenMount;
@@ -35,18 +33,22 @@ pub(super) fn for_unresolved(cause: &Unresolved) -> String {
     }
 }
 
-pub(super) fn for_broken_mount(BrokenMount(pods): &BrokenMount<'_>) -> Vec<String> {
-    let delete =
-        |pod: &&NamespacedName| format!("  kubectl delete pod {} -n {}", pod.name, pod.namespace);
-    let mut lines = vec!["Have the pod made again, then check its data:".to_owned()];
-    lines.extend(pods.iter().map(delete));
+pub(super) fn for_broken_mount(broken: &BrokenMount<'_>) -> Vec<String> {
+    let mut lines = vec![
+        "A new pod on the node can inherit the dead mount. Keep pods away until the volume has left the node's volumesInUse and is detached, then check the data:".to_owned(),
+    ];
+    lines.extend(broken.commands().iter().map(|command| format!("  {command}")));
+    lines.push(
+        "If a pod comes back despite the cordon, as a DaemonSet's does, reboot the node instead."
+            .into(),
+    );
     lines
 }
 
 pub(super) fn for_drift(drift: &Drift) -> String {
     match drift {
         Drift::Dangling { holder } => format!("If nothing uses the disk on {holder}, detach it there."),
-        _ => "Berth repairs this unless it only monitors. A pod that had the disk mounted must then be deleted.".into(),
+        _ => "Berth repairs this unless it only monitors. A pod that had the disk mounted then needs a new mount; run this command again to see how.".into(),
     }
 }
 
@@ -59,6 +61,11 @@ pub(super) fn for_wait(
     let node = &pair.key.node;
     let line = match wait {
         Wait::StillMounted(_) | Wait::ForcedLimit | Wait::OnFormerMachine(..) => return ways_to_end_a_hold(wait, pair, mode, object),
+        Wait::NodeMissing | Wait::CsiNodeMissing(_) | Wait::Unserved(_) | Wait::MachineGone | Wait::VolumeGone
+            if pair.direction == Direction::Detach && pair.pv.is_some() && mode != Mode::Monitor =>
+        {
+            return force(pair, mode, "Berth cannot find out whether the disk is still attached. If that cannot be mended, and you are sure that no machine writes to the disk, give it up:");
+        }
         Wait::Unresolved(cause) | Wait::PossiblyWanted(cause) => for_unresolved(cause),
         Wait::Disagreement(drift) => for_drift(drift),
         Wait::HeldByNode(other) => format!("The volume must leave node {other} first. If a pod there still uses it, delete one of the two."),
@@ -70,7 +77,7 @@ pub(super) fn for_wait(
         Wait::Unserved(_) | Wait::Unreadable(_) => "Correct the object, or leave this driver to its stock attacher.".into(),
         Wait::PvDeleting => "A volume that is being deleted is not attached anew. Give the pod another.".into(),
         Wait::Paused => format!("Remove the annotation berth/paused from the PersistentVolume or from node {node}."),
-        Wait::RepairLimit => "Find what detaches the disk in the cloud's audit log. Then delete the pod, or wait out the hour.".into(),
+        Wait::RepairLimit => "Find what detaches the disk in the cloud's audit log. Then move the pod to another node, or wait out the hour.".into(),
         Wait::Throttled => "Find what else uses this account's quota. Berth retries by itself.".into(),
         Wait::MachineGone | Wait::VolumeGone | Wait::Refused(_) | Wait::OutcomeUnknown(_) | Wait::ExternalAttacherFailed(_) => {
             "Mend the cause above; the call is retried by itself.".into()

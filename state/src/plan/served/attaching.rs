@@ -22,8 +22,9 @@ impl Served<'_> {
         if pair.repair_due {
             return Err(Wait::RepairLimit);
         }
+        view.worth_attaching()?;
         let on_this_machine =
-            view.siblings().filter(|other| other.pair.machine() == Some(&target.machine));
+            view.twins().filter(|other| other.pair.machine() == Some(&target.machine));
         if on_this_machine
             .map(|other| other.pair)
             .chain([pair])
@@ -111,7 +112,7 @@ impl Served<'_> {
             Some(binding)
                 if self.attachment.finalizer
                     && self.attachment.record.is_none()
-                    && view.pair.restart_pods.is_empty() =>
+                    && view.dead_mount().is_none() =>
             {
                 Step::Annotate(binding.clone())
             }

@@ -44,7 +44,7 @@ impl Served<'_> {
             return Ok(Step::Disown);
         }
         let clearance = view.cleared_and_withdrawn()?;
-        if view.pair.may_hold() {
+        if view.pair.may_hold() && !self.is_given_up(clearance) {
             let binding = self.binding()?;
             if !self.is_stored(binding) {
                 return Ok(Step::Bind(binding.clone()));
@@ -96,6 +96,9 @@ impl Served<'_> {
     fn detach(&self, clearance: Clearance) -> Next {
         let view = self.view;
         view.world.sees_cluster()?;
+        if self.is_given_up(clearance) {
+            return Ok(Step::Disown);
+        }
         handle_parses(view, self.cloud)?;
         let binding = self.binding()?;
         let may_lose_record = view.is_deleting() && view.now() < view.pair.removal_may_land_until;
@@ -110,11 +113,19 @@ impl Served<'_> {
         {
             return Ok(Step::Disown);
         }
+        view.no_alias_wants_it()?;
         let newly_forced = matches!(clearance, Clearance::Forced(force) if view.pair.progress.forced != Some(force));
         if !newly_forced {
             self.retry_due(Direction::Detach)?;
         }
         Ok(Step::Detach(clearance))
+    }
+
+    /// A person has forced off a disk that Berth can make no call about. If it is still attached,
+    /// the next attach names its holder.
+    fn is_given_up(&self, clearance: Clearance) -> bool {
+        clearance == Clearance::Forced(Force::Annotation)
+            && (self.binding().is_err() || handle_parses(self.view, self.cloud).is_err())
     }
 
     fn release(&self) -> Next {

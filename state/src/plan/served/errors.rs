@@ -2,9 +2,8 @@
 
 use super::Served;
 use crate::plan::{Next, Step};
+use crate::status::REPAIRING;
 use crate::*;
-
-const REPAIRING: &str = "the disk is not where it was published; repairing";
 
 impl Served<'_> {
     /// The status of a disk that is no longer where it was published.

@@ -95,6 +95,7 @@ fn unrecorded(view: &View<'_>, cloud: &dyn Dialect) -> Next {
     if view.mode() == Mode::Attacher {
         return match (view.pods_want(), pair.may_hold() || !view.wants.is_empty()) {
             (true, _) => Err(Wait::AwaitingAttachment),
+            (false, true) if pair.binding.is_none() && view.wants.is_empty() => Ok(Step::Forget),
             (false, true) => Ok(Step::Rest),
             (false, false) => Ok(Step::Forget),
         };
@@ -102,6 +103,8 @@ fn unrecorded(view: &View<'_>, cloud: &dyn Dialect) -> Next {
     // A disk that may be attached gets its record back even if it is unwanted, or it would leak.
     let needs_record = pair.may_hold() || view.now() < pair.settled_at();
     match &pair.source {
+        // No call can be made for it, and a new process would know nothing of it either.
+        _ if pair.binding.is_none() && view.node.is_none() && pair.may_hold() => Ok(Step::Disown),
         Some(source) if needs_record && handle_parses(view, cloud).is_ok() => {
             let binding = pair.binding.as_ref().map_or_else(|| view.target(), Ok)?;
             Ok(Step::Create(source.clone(), Some(binding.clone())))
@@ -110,7 +113,9 @@ fn unrecorded(view: &View<'_>, cloud: &dyn Dialect) -> Next {
             handle_parses(view, cloud)?;
             let target = view.target()?;
             pv_not_deleting(view)?;
-            view.exclusive(View::claims_disk)?;
+            if !view.is_attached_under_alias() {
+                view.exclusive(View::claims_disk)?;
+            }
             Ok(Step::Create(source.clone(), Some(target.clone())))
         }
         _ => delegated::forget(view),
@@ -126,12 +131,17 @@ struct Served<'a> {
 impl Served<'_> {
     fn next(&self) -> Next {
         let view = self.view;
-        if view.is_deleting() {
+        if let Some(binding) = self.binding_to_save() {
+            Ok(Step::Bind(binding.clone()))
+        } else if view.is_deleting() {
             self.deleting()
         } else if !view.is_wanted() {
             self.unwanted()
         } else if self.is_abandoned_on_stopped_machine() {
             Ok(Step::Delete(Clearance::Forced(Force::MachineStopped)))
+        } else if view.is_forgotten() {
+            // The detach waits for a fresh read of the Node, as after any deletion in this mode.
+            Ok(Step::Delete(Clearance::NotThere))
         } else if view.former_machine().is_some() {
             self.change_machine()
         } else {
@@ -146,6 +156,13 @@ impl Served<'_> {
                 _ => self.attach(),
             }
         }
+    }
+
+    /// With the Node gone, neither the next process nor a command could tell the machine.
+    fn binding_to_save(&self) -> Option<&Binding> {
+        let (view, pair) = (self.view, self.view.pair);
+        let unsaved = view.node.is_none() && pair.may_hold() && self.attachment.record.is_none();
+        pair.binding.as_ref().filter(|_| unsaved)
     }
 
     /// The stock controller would wait six minutes for an unmount that cannot come.

@@ -27,6 +27,7 @@ pub(crate) struct Process {
     /// The kinds whose watches it has been told are out of contact.
     pub lost_watches: BTreeSet<ObjectKind>,
     pub next_turn: Option<Time>,
+    polls: usize,
     frozen_until: Time,
     inbox: Vec<Input>,
     streams: [Stream; Kind::ALL.len()],
@@ -43,6 +44,7 @@ impl Process {
             blind: false,
             lost_watches: BTreeSet::new(),
             next_turn: None,
+            polls: 0,
             frozen_until: now,
             inbox: Vec::new(),
             streams: Default::default(),
@@ -89,6 +91,10 @@ impl World {
     /// Other things happen between two polls.
     pub fn set_steps_per_poll(&mut self, steps: usize) {
         self.steps_per_poll = steps;
+    }
+
+    pub fn polls(&self) -> usize {
+        self.process.polls
     }
 
     /// Nothing is handled for a while, and then all at once.
@@ -144,6 +150,7 @@ impl World {
             }
             process.engine.handle_input(input, now);
         }
+        process.polls += 1;
         let actions = process.engine.poll_at_most(self.steps_per_poll, now);
         process.next_turn = process.engine.next_deadline().map(|at| at.max(now + millis(1)));
         for action in actions {

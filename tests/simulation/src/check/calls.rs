@@ -3,7 +3,8 @@
 use berth_state::*;
 
 use super::{Verdict, ensure};
-use crate::cloud::{Operation, Stage, disk_of};
+use crate::cloud::{Operation, Stage, disk_of, may_share};
+use crate::cluster::attachment_name;
 use crate::*;
 
 impl World {
@@ -26,6 +27,7 @@ impl World {
         for detach in batch.detach.iter().filter(|it| self.could_detach(machine, &it.disk)) {
             self.judge_intent(machine, &detach.disk, Direction::Detach)?;
             self.judge_cause(machine, detach)?;
+            self.judge_aliases(machine, &detach.disk)?;
         }
         Ok(())
     }
@@ -59,7 +61,7 @@ impl World {
         machine: &MachineId,
         Attach { disk, shared, .. }: &Attach,
     ) -> Verdict {
-        if self.attachments_of(disk).all(|it| self.api.volume_behind(&it.source).multi_attach) {
+        if self.attachments_of(disk).all(|it| may_share(self.api.volume_behind(&it.source))) {
             return Ok(());
         }
         ensure(!shared, Rule::OneWriter, format_args!("{disk} is attached as shared"))?;
@@ -121,10 +123,55 @@ impl World {
         ensure(!force || asked(), Rule::DetachInOrder, format_args!("nobody asked to force {disk}"))
     }
 
+    /// A disk stays on a machine where a pod wants it under another name.
+    fn judge_aliases(&self, machine: &MachineId, disk: &DiskId) -> Verdict {
+        let node = &self.kubelets[machine].node;
+        let sees_pod = |volume: &Volume| {
+            let readable = |pv| self.api.pvs.always_since(&pv, self.recently(), |_| true);
+            let bound = |pv: PvName| {
+                self.api
+                    .claims
+                    .always_since(&claim_name(pv.as_str()), self.recently(), |it| it.bound)
+            };
+            self.is_surely_wanted(node, &volume.name)
+                && self.pvs_of(volume).all(readable)
+                && self.pvs_of(volume).all(bound)
+        };
+        let alias = self.api.wanted().find(|(there, volume)| {
+            let never_made = attachment_name(volume, node).is_some_and(|name| {
+                !self.api.attachments.ever_since(&name, self.recently(), |_| true)
+            });
+            *there == node
+                && disk_of(volume).as_ref() == Some(disk)
+                && never_made
+                && sees_pod(volume)
+        });
+        let known = self.undisputed_machine(node).as_ref() == Some(machine)
+            && self.api.nodes.always_since(node, self.horizon(), |_| true);
+        ensure(
+            alias.is_none() || !known || self.policy.mode != Mode::Controller,
+            Rule::UnknownIsNotAbsent,
+            format_args!(
+                "{disk} is detached from {machine}, where it is wanted under another name"
+            ),
+        )
+    }
+
     /// Judges an operation as the provider sends it, after its own last reads.
     pub(crate) fn check_operation(&mut self, operation: &Operation) {
         if operation.direction == Direction::Detach {
             self.record(self.judge_detach(&operation.machine, &operation.disk));
+        }
+    }
+
+    /// A person's force lets Berth give up a disk that the cloud does not find. It then dangles.
+    pub(crate) fn check_detach_that_finds_nothing(&mut self, machine: &MachineId, disk: &DiskId) {
+        let forced = self.records_of(machine, disk).any(|it| {
+            self.was_forced_by_hand(&it.node, self.api.volume_behind(&it.source), self.recently())
+        });
+        if forced {
+            self.checker.left_attached.insert((machine.clone(), disk.clone()));
+            self.checker.ever_left.insert((machine.clone(), disk.clone()));
         }
     }
 

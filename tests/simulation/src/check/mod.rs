@@ -5,6 +5,7 @@ mod calls;
 mod facts;
 mod mounts;
 mod settled;
+mod warnings;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -56,6 +57,7 @@ pub(crate) struct Checker {
     ever_left: BTreeSet<(MachineId, DiskId)>,
     /// When each watch that was cut began and ended its silence.
     watch_outages: Vec<(Time, Time)>,
+    warnings: BTreeMap<AttachmentName, warnings::Warning>,
     pub changes: u64,
     pub attaches: u64,
     pub detaches: u64,
@@ -201,7 +203,7 @@ impl World {
             || machines.clone().count() > 1
             || machines.any(|it| self.cloud.power(it).is_none())
             || matches!(drift, Drift::Dangling { holder } if self.checker.ever_left.contains(&(holder.clone(), disk.clone())));
-        let rule = if self.process.blind { Rule::UnknownIsNotAbsent } else { Rule::OldNewsLoses };
+        let rule = if self.finds_nothing() { Rule::UnknownIsNotAbsent } else { Rule::OldNewsLoses };
         ensure(has_cause, rule, format_args!("a false alarm about {disk} on {node}: {drift}"))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_state::*;
 
 use super::{Verdict, ensure};
-use crate::cloud::disk_of;
+use crate::cloud::{disk_of, may_share};
 use crate::*;
 
 /// Room for the unmount timeout, and for the longest backoff after it.
@@ -22,6 +22,7 @@ impl World {
             let changes = self.checker.changes;
             self.try_run(STRIDE)?;
             self.remove_dangling_disks();
+            self.delete_forgotten_attachments();
             let verdict = self.judge_rest().and_then(|()| {
                 ensure(
                     self.checker.changes == changes,
@@ -84,6 +85,24 @@ impl World {
         }
     }
 
+    /// Berth deletes only those that keep a disk from a pod.
+    fn delete_forgotten_attachments(&mut self) {
+        let forgotten = self.api.attachments.iter().filter(|(_, it)| {
+            let volume = self.api.volume_behind(&it.source);
+            let blocks = |(node, other): (&NodeName, &std::sync::Arc<Volume>)| {
+                *node != it.node && disk_of(other) == disk_of(volume) && !may_share(volume)
+            };
+            self.policy.mode == Mode::Attacher
+                && it.deleted.is_none()
+                && !self.stock_controller_knows(&it.node, &volume.name)
+                && !self.api.wanted().any(blocks)
+        });
+        for name in forgotten.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.api.delete_attachment(&name);
+            self.checker.changes += 1;
+        }
+    }
+
     /// It was kept for a pod, and the stock controller gave the next VolumeAttachment to another node.
     fn is_kept_and_wanted_elsewhere(&self, machine: &MachineId, disk: &DiskId) -> bool {
         let mut living = self.attachments_of(disk).filter(|it| it.deleted.is_none()).peekable();
@@ -113,6 +132,7 @@ impl World {
             let served = self.is_usable(node, volume) || self.cannot_be_attached(node, volume);
             ensure(served, Rule::Settles, format_args!("{} is not usable on {node}", volume.name))?;
         }
+        self.judge_mount_warnings()?;
         self.judge_leaks()
     }
 
@@ -184,8 +204,20 @@ impl World {
         let has_it = |(there, other): (&NodeName, &std::sync::Arc<Volume>)| {
             let same = other.name == volume.name
                 || (disk_of(volume).is_some() && disk_of(other) == disk_of(volume));
-            same && (self.is_usable(there, other) || has_no_room(there))
+            // One disk on one machine is one attachment, under any number of names. But the stock
+            // controller gives each name to one node, whether or not that can have the disk.
+            let unknown_to_stock = |node, volume| {
+                self.policy.mode == Mode::Attacher && !self.stock_controller_knows(node, volume)
+            };
+            let is_rival = there != node || unknown_to_stock(node, &volume.name);
+            let has_disk = self.is_usable(there, other)
+                || (unknown_to_stock(there, &other.name)
+                    && self
+                        .api
+                        .attachment_of(there, &other.name)
+                        .is_some_and(|it| it.status.attached));
+            same && (has_no_room(there) || (is_rival && has_disk))
         };
-        has_no_room(node) || (!volume.multi_attach && self.api.wanted().any(has_it))
+        has_no_room(node) || (!may_share(volume) && self.api.wanted().any(has_it))
     }
 }

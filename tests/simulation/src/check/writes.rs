@@ -97,8 +97,11 @@ impl World {
         )?;
         if self.policy.mode == Mode::Attacher {
             let stopped = self.machines_ever_behind(node).any(|it| self.was_stopped_recently(it));
+            let forgotten = !self.api.nodes.ever_since(node, self.recently(), |it| {
+                it.attached.contains_key(volume) && it.in_use.contains(volume)
+            });
             return ensure(
-                stopped,
+                stopped || forgotten,
                 Rule::UnknownIsNotAbsent,
                 format_args!("{volume} is deleted from {node}, which runs"),
             );
@@ -148,6 +151,9 @@ impl World {
             _ => Ok(()),
         };
         self.record(verdict);
+        if let AttachmentRequest::Bind { record, .. } = request {
+            self.check_mount_warning(name, &attachment, record);
+        }
     }
 
     /// The record of a disk on a machine is about to go.
@@ -163,7 +169,7 @@ impl World {
         )?;
         let leaks =
             self.cloud.slot_of(machine, disk).is_some() && !self.checker.may_dangle(machine, disk);
-        let rule = if self.process.blind { Rule::UnknownIsNotAbsent } else { Rule::IntentFirst };
+        let rule = if self.finds_nothing() { Rule::UnknownIsNotAbsent } else { Rule::IntentFirst };
         ensure(!leaks, rule, format_args!("{disk} is forgotten while it is on {machine}"))
     }
 

@@ -20,7 +20,8 @@ pub enum Flavor {
     /// As EC2: one call for each disk, device names that rotate, reads that go back in time.
     #[default]
     Names,
-    /// As Azure: one update at a time for each machine, and the lowest free LUN.
+    /// As Azure: one update at a time for each machine, the lowest free LUN, and a machine that
+    /// only its Node can tell.
     Luns,
     /// As Compute Engine: the disk's name is its device, and a detach names only that. `other-v` is
     /// a second disk named `v`, and the handle `open-v` means the `v` of the machine's project.
@@ -47,8 +48,23 @@ impl Dialect for Flavor {
         completed(disk)
     }
 
-    fn machine(&self, node: &NodeId, _: Option<&ProviderId>) -> Result<MachineId, Unserved> {
+    fn machine(&self, node: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved> {
+        if *self == Self::Luns && provider.is_none() {
+            return Err(Unserved("the Node has no providerID".into()));
+        }
         self.stored_machine(node.as_str())
+    }
+
+    fn names_account(&self, _: &MachineId) -> bool {
+        *self != Self::Names
+    }
+
+    fn stand_in_machine(&self, _: &DiskId, _: &NodeId) -> Option<MachineId> {
+        (*self == Self::Luns).then(|| "none".into())
+    }
+
+    fn shares(&self, access: VolumeAccess) -> bool {
+        access.block && access.read_write_many
     }
 
     fn stored_machine(&self, stored: &str) -> Result<MachineId, Unserved> {
@@ -100,4 +116,10 @@ fn completed(disk: &DiskId) -> DiskId {
 pub(crate) fn disk_of(volume: &Volume) -> Option<DiskId> {
     let csi = volume.csi.as_ref().filter(|csi| csi.driver.as_str() == CLOUD_DRIVER)?;
     parse_handle(&csi.handle).as_ref().map(completed)
+}
+
+/// The cloud's driver shares no file system, whatever its access modes say.
+pub(crate) fn may_share(volume: &Volume) -> bool {
+    let access = disk_of(volume).and(volume.csi.as_ref()).and_then(|csi| csi.attributes.access());
+    volume.multi_attach && access.is_none_or(|access| access.block)
 }

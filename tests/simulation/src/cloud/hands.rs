@@ -25,6 +25,10 @@ impl World {
         self.cloud.deleted_disks.insert(disk.into());
     }
 
+    pub fn restore_disk(&mut self, disk: &str) {
+        self.cloud.deleted_disks.remove(disk);
+    }
+
     pub fn swap_by_hand(&mut self, machine: &str, one: &str, other: &str) {
         let device = |disk| self.device(machine, disk).expect("an attached disk").to_owned();
         let devices = (device(one), device(other));

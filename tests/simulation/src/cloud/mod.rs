@@ -11,7 +11,7 @@ use std::time::Duration;
 use berth_state::*;
 
 pub use self::flavor::{CLOUD_DRIVER, Flavor, TAKE_OVER_ATTRIBUTE};
-pub(crate) use self::flavor::{DEVICE_KEY, disk_of};
+pub(crate) use self::flavor::{DEVICE_KEY, disk_of, may_share};
 pub(crate) use self::operations::{Actor, Operation, Stage};
 use crate::time::{Clock, Timeline, seconds};
 
@@ -25,6 +25,10 @@ pub(crate) struct Cloud {
     read_age: Duration,
     read_delay: Duration,
     deleted_disks: BTreeSet<DiskId>,
+    /// Until then, every call is told "not found".
+    pub finds_nothing_until: Time,
+    /// Berth's credentials find neither these machines nor their disks.
+    in_another_account: BTreeSet<MachineId>,
     pub machines: BTreeMap<MachineId, Timeline<Machine>>,
     operations: BTreeMap<u64, (Operation, Stage)>,
     submitted: u64,
@@ -49,6 +53,8 @@ impl Cloud {
             read_age: Duration::ZERO,
             read_delay: Duration::ZERO,
             deleted_disks: BTreeSet::new(),
+            finds_nothing_until: Time::EPOCH,
+            in_another_account: BTreeSet::new(),
             machines: BTreeMap::new(),
             operations: BTreeMap::new(),
             submitted: 0,

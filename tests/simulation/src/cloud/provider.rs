@@ -38,6 +38,18 @@ impl World {
         self.cloud.read_delay = delay;
     }
 
+    pub fn find_nothing_for(&mut self, span: Duration) {
+        self.cloud.finds_nothing_until = self.now() + span;
+    }
+
+    pub fn move_to_another_account(&mut self, machine: &str) {
+        self.cloud.in_another_account.insert(machine.into());
+    }
+
+    pub(crate) fn finds_nothing(&self) -> bool {
+        self.process.blind || self.now() < self.cloud.finds_nothing_until
+    }
+
     pub(crate) fn call_provider(&mut self, request: CloudRequest) {
         let driver = DriverName::new(CLOUD_DRIVER);
         match request {
@@ -50,8 +62,9 @@ impl World {
             }),
             CloudRequest::Locate { machine, disks } => self.read(move |world| {
                 let disks = world.read_each(disks, |world, disk, at| {
-                    (!world.cloud.deleted_disks.contains(disk))
-                        .then(|| world.locate(&machine, disk, at))
+                    (!world.cloud.deleted_disks.contains(disk)
+                        && !world.cloud.in_another_account.contains(&machine))
+                    .then(|| world.locate(&machine, disk, at))
                 });
                 Event::Located { machine, disks }
             }),
@@ -85,7 +98,7 @@ impl World {
             let reading = if self.strikes(Fault::FailedRead) {
                 Reading::Unknown(Failure::new("the read failed"))
             } else {
-                let found = look(self, &key, self.clock.ago(age)).filter(|_| !self.process.blind);
+                let found = look(self, &key, self.clock.ago(age)).filter(|_| !self.finds_nothing());
                 found.map_or(Reading::NotFound, Reading::Found)
             };
             (key, reading)
@@ -94,7 +107,8 @@ impl World {
     }
 
     fn machine_at(&self, machine: &MachineId, time: Time) -> Option<&Machine> {
-        Some(self.cloud.machines.get(machine)?.at(time)).filter(|it| it.power.is_some())
+        Some(self.cloud.machines.get(machine)?.at(time))
+            .filter(|it| it.power.is_some() && !self.cloud.in_another_account.contains(machine))
     }
 
     /// Compute Engine's list does not say which disks are in motion.
@@ -137,7 +151,10 @@ impl World {
         if job.term != self.process.term {
             return;
         }
-        if let Some(outcome) = self.obstacle() {
+        if let Some(outcome) = self.obstacle(&job.machine) {
+            if outcome == Outcome::MachineGone && matches!(job.work, Work::Detach(_)) {
+                self.check_detach_that_finds_nothing(&job.machine, &job.disk);
+            }
             return self.report(&job, outcome);
         }
         if self.cloud.is_busy(self.cloud.slots(&job.machine), &job.disk) {
@@ -149,10 +166,10 @@ impl World {
         }
     }
 
-    fn obstacle(&mut self) -> Option<Outcome> {
+    fn obstacle(&mut self, machine: &MachineId) -> Option<Outcome> {
         if !self.process.holds_driver_lease {
             Some(Outcome::Refused(Failure::new("the lease is not held")))
-        } else if self.process.blind {
+        } else if self.finds_nothing() || self.cloud.in_another_account.contains(machine) {
             Some(Outcome::MachineGone)
         } else if self.strikes(Fault::Throttling) {
             Some(Outcome::Throttled { retry_after: Some(seconds(20)) })

@@ -1,5 +1,9 @@
 //! Kubelet's half of the handshake: report the volume in use, find it in `volumesAttached`, find
 //! its VolumeAttachment attached, and mount whatever sits at the published device.
+//!
+//! As on real nodes, a mount belongs to the volume and not to a pod. A pod that arrives before the
+//! unstage inherits it, dead or not. One that arrives later mounts afresh, and `volumesInUse` shows
+//! that only if a status tick falls in between. A boot ends every mount.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -75,6 +79,10 @@ impl Kubelet {
 impl World {
     pub(crate) fn kubelet(&mut self, machine: &MachineId) -> &mut Kubelet {
         self.kubelets.get_mut(machine).expect("a machine with a kubelet")
+    }
+
+    pub(crate) fn boot_of(&self, machine: &MachineId) -> BootId {
+        boot_id(machine, &self.kubelets[machine])
     }
 
     /// Whether the machine's kubelet runs and reaches the API server.

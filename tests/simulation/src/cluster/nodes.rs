@@ -45,6 +45,7 @@ impl World {
             created: self.clock.timestamp(),
             managed: true,
             ready: true,
+            provider_id: Some("cloud".into()),
             boot_id: Some(boot_id(machine, kubelet)),
             ..Node::default()
         };

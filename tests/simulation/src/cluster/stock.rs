@@ -8,7 +8,7 @@ use std::time::Duration;
 use berth_state::*;
 
 use super::attachment_name;
-use crate::cloud::{Actor, Operation, disk_of};
+use crate::cloud::{Actor, Operation, disk_of, may_share};
 use crate::*;
 
 const REACTION: Duration = millis(600);
@@ -34,6 +34,10 @@ impl Stock {
 }
 
 impl World {
+    pub(crate) fn stock_controller_knows(&self, node: &NodeName, volume: &VolumeName) -> bool {
+        self.stock.pairs.contains_key(&PairKey { node: node.clone(), volume: volume.clone() })
+    }
+
     /// The stock attacher is removed, and Berth gets its lease.
     pub fn retire_stock_attacher(&mut self) {
         self.stock.attacher_has_lease = false;
@@ -96,6 +100,13 @@ impl World {
     }
 
     fn stock_detach(&mut self, key: &PairKey, volume: &Arc<Volume>) {
+        let attachment = self.api.attachment_of(&key.node, &key.volume);
+        let unfinished = attachment.is_some_and(|it| !it.status.attached && it.deleted.is_none());
+        let berths = disk_of(volume).is_some() && !self.stock.attacher_has_lease;
+        if unfinished && berths && self.strikes(Fault::ForgottenAttachment) {
+            self.set_listed(key, false);
+            return drop(self.stock.pairs.remove(key));
+        }
         let now = self.now();
         let (_, since) = self.stock.pairs.get_mut(key).expect("a known pair");
         let timed_out = now >= *since.get_or_insert(now) + STOCK_TIMEOUT;
@@ -178,7 +189,7 @@ impl World {
         if self.cloud.operations_on(&disk).next().is_some() {
             return;
         }
-        let shared = self.api.volume_behind(&attachment.source).multi_attach;
+        let shared = may_share(self.api.volume_behind(&attachment.source));
         let respelt = self.api.attachments.iter().any(|(other, it)| {
             other != name
                 && it.node_id == attachment.node_id

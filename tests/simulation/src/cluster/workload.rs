@@ -17,6 +17,14 @@ pub fn cloud_volume(handle: &str) -> Volume {
     csi_volume(CLOUD_DRIVER, handle)
 }
 
+/// A cloud disk with the access modes ReadWriteOnce and ReadWriteMany.
+pub fn many_node_volume(handle: &str, block: bool) -> Volume {
+    let (mut volume, mut access) = (cloud_volume(handle), VolumeAccess::default());
+    (access.read_write_once, access.read_write_many, access.block) = (true, true, block);
+    volume.csi.iter_mut().for_each(|csi| Arc::make_mut(&mut csi.attributes).set_access(access));
+    Volume { multi_attach: true, ..volume }
+}
+
 pub fn iscsi_volume(target: &str) -> Volume {
     Volume::named(VolumeName::new(format!("kubernetes.io/iscsi/{target}")))
 }

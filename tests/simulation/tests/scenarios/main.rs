@@ -1,7 +1,11 @@
 //! Scripted stories on the simulated world. The checker watches every step of each.
 
+mod absence;
+mod aliases;
 mod attaching;
 mod bounds;
+mod dead_ends;
+mod dead_mounts;
 mod devices;
 mod failover;
 mod fencing;

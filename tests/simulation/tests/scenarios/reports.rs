@@ -71,6 +71,8 @@ fn trouble_that_ends_and_returns_is_reported_again() {
         world.run(minutes(1));
         let told = ["FailedAttachVolume", "PodRestartNeeded"].map(|it| world.events(it).len());
         assert_eq!(told, [round; 2]);
+        world.delete_pod("p");
+        world.run(minutes(1));
         world.start_pod("p", "n1", &["v"]);
         world.run(minutes(1));
     }

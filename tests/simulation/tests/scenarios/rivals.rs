@@ -74,3 +74,16 @@ fn a_change_of_the_drivers_lease_hands_its_attachments_over_at_once() {
         w.wait("n1", "v") == Some(Wait::ExternalAttacherFailed(refusal.clone()))
     });
 }
+
+#[test]
+fn a_failover_tool_that_deletes_attachments_is_no_rival() {
+    let mut world = cluster(ec2());
+    for name in ["x", "y", "z"] {
+        world.add_volume(name, csi_volume(FOREIGN_DRIVER, name));
+        mount(&mut world, name, name);
+    }
+    for name in ["x", "y", "z"] {
+        world.api.delete_attachment(&world.attachment_name("n1", name));
+        world.throughout(seconds(5), |w| w.summary().role == Role::Leading);
+    }
+}

@@ -24,19 +24,6 @@ fn a_lost_disk_is_withdrawn_and_attached_again_at_its_old_lun() {
 }
 
 #[test]
-fn the_restart_warning_lasts_until_the_pod_is_replaced() {
-    let mut world = base(ec2());
-    pull_and_await_repair(&mut world);
-    world.run(minutes(31));
-    assert_eq!(world.events("PodRestartNeeded").len(), 2);
-    world.restart(seconds(0));
-    world.run(minutes(1));
-    assert_eq!(world.summary().pods_needing_restart, 1);
-    world.start_pod("p", "n1", &["v"]);
-    world.within(seconds(1), |w| w.summary().pods_needing_restart == 0);
-}
-
-#[test]
 fn a_fourth_repair_waits_for_the_hour_also_across_a_restart() {
     let mut world = base(ec2());
     (0..3).for_each(|_| pull_and_await_repair(&mut world));

@@ -170,3 +170,18 @@ fn another_drivers_detach_error_is_passed_on() {
     let failed = Some(Wait::ExternalAttacherFailed(Failure::new("busy")));
     world.within(seconds(1), |w| w.wait("n1", "x") == failed);
 }
+
+#[test]
+fn a_disk_goes_to_two_nodes_only_where_its_driver_would_share_it() {
+    for mode in [Mode::Controller, Mode::Attacher] {
+        for block in [true, false] {
+            let mut world = cluster(in_mode(mode));
+            world.add_volume("x", many_node_volume("x", block));
+            mount(&mut world, "p", "x");
+            world.start_pod("q", "n2", &["x"]);
+            world.run(minutes(1));
+            assert_eq!(world.holds("i2", "x"), block);
+            assert_eq!(world.wait("n2", "x"), (!block).then(|| Wait::HeldByNode("n1".into())));
+        }
+    }
+}

@@ -62,12 +62,13 @@ fn a_node_that_is_paused_unreadable_or_tainted_already_is_not_fenced() {
 
 #[test]
 fn a_new_process_looks_for_another_machine_before_it_believes_that_one_is_gone() {
-    let mut world = base(unverified(ec2()));
+    let mut world = base(unverified(azure()));
     world.restart(seconds(0));
     world.destroy("i1");
     move_pod(&mut world);
     world.within(seconds(30), |w| w.is_mountable("n2", "v"));
-    assert_eq!(world.verifications(Scope::Sweep), 1);
+    let both = CloudRequest::Power { machines: vec!["i1".into(), "i2".into()] };
+    assert!(world.calls().any(|call| *call == both));
 }
 
 #[test]

@@ -1,0 +1,71 @@
+//! One disk on one machine is one attachment, whatever Kubernetes calls the disk or the machine.
+
+use super::*;
+
+const SPELLINGS: [(Flavor, &str, &str); 4] = [
+    (Flavor::Names, "v", "V"),
+    (Flavor::Luns, "v", "V"),
+    (Flavor::Fixed, "v", "open-v"),
+    (Flavor::Fixed, "open-v", "v"),
+];
+
+/// The disk `v` is mounted by pod `p` as volume `old`, and volume `new` is the same disk.
+fn mounted_as(setup: Setup, old: &str, new: &str) -> World {
+    let mut world = cluster(setup);
+    world.add_volume("old", cloud_volume(old));
+    world.add_volume("new", cloud_volume(new));
+    mount(&mut world, "p", "old");
+    world
+}
+
+#[test]
+fn a_disk_stays_attached_while_its_handle_changes_spelling() {
+    for (flavor, old, new) in SPELLINGS {
+        for mode in [Mode::Controller, Mode::Attacher] {
+            // Kubelet reports both names for a while, or is done before Berth starts.
+            for downtime in [1, 60] {
+                let mut world = mounted_as(Setup { flavor, ..in_mode(mode) }, old, new);
+                world.restart(seconds(downtime));
+                world.start_pod("p", "n1", &["new"]);
+                world.throughout(minutes(5), |w| w.device("i1", "v").is_some());
+                assert!(world.is_mountable("n1", "new") && world.attachment("n1", "old").is_none());
+                assert!(
+                    world.detaches().is_empty() && world.events("FailedAttachVolume").is_empty()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_disk_is_detached_with_the_last_of_its_names() {
+    for (flavor, old, new) in SPELLINGS {
+        let mut world = mounted_as(Setup { flavor, ..ec2() }, old, new);
+        mount(&mut world, "q", "new");
+        world.delete_pod("p");
+        world.throughout(minutes(2), |w| w.can_write("i1", "new"));
+        world.delete_pod("q");
+        world.within(minutes(1), |w| !w.holds("i1", "v") && w.api.attachments.iter().count() == 0);
+    }
+}
+
+#[test]
+fn a_disk_stays_attached_while_its_machine_takes_another_node_name() {
+    let mut world = base(ec2());
+    world.delete_node("n1");
+    world.add_node("renamed", "i1");
+    world.start_pod("p", "renamed", &["v"]);
+    world.within(seconds(20), |w| w.is_mountable("renamed", "v"));
+    world.throughout(minutes(5), |w| w.detaches().is_empty());
+}
+
+#[test]
+fn a_stock_attachment_is_still_known_after_its_volume_got_another_handle() {
+    let mut world = base(Setup { stock_attacher: true, ..in_mode(Mode::Attacher) });
+    let respelt = Backing::Attachable(Arc::new(cloud_volume("V")));
+    world.api.pvs.edit(&"v".into(), |pv| pv.backing = respelt);
+    world.restart(seconds(1));
+    world.retire_stock_attacher();
+    world.run(minutes(1));
+    assert_eq!(world.summary().unidentified_attachments, 0);
+}
