@@ -164,6 +164,46 @@ async fn the_advice_on_a_hold_is_what_ends_it_in_that_mode() {
     }
 }
 
+on_every_cloud!(a_deleted_machine_is_called_gone_and_the_credentials_are_not_blamed);
+
+async fn a_deleted_machine_is_called_gone_and_the_credentials_are_not_blamed(scene: Scene) {
+    let berth = scene.berth(&[]).await;
+    let (first, _, volume) = scene.base().await;
+    drop(berth);
+    scene.power_off(&first);
+    scene.cloud().delete_machine(&first.machine);
+    scene.set_ready(&first.name, false).await;
+    scene.delete_pod("db").await;
+    // An EC2 instance's ID names no account, so finding another proves less there.
+    let is_certain = scene.cloud().driver() != "ebs.csi.aws.com";
+    for line in [&format!("explain pv/{}", volume.name), "status"] {
+        let text = run(&scene, line).await;
+        assert!(text.contains(" is gone"), "{text}");
+        assert_eq!(text.contains("is gone, or is in an account"), !is_certain, "{text}");
+        for blame in ["account and region", "cannot be asked", "starting or stopping"] {
+            assert!(!text.contains(blame), "{text}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_machine_is_called_gone_while_the_cloud_finds_none() {
+    let scene = Scene::azure(VmKind::Standalone).await;
+    let berth = scene.berth(&[]).await;
+    let (first, second, _) = scene.base().await;
+    drop(berth);
+    for node in [first, second] {
+        scene.power_off(&node);
+        scene.cloud().delete_machine(&node.machine);
+    }
+    scene.delete_pod("db").await;
+    let text = run(&scene, "explain pv/data").await;
+    assert!(
+        text.contains("may still have it mounted") && !text.contains("machine is gone"),
+        "{text}"
+    );
+}
+
 #[tokio::test]
 async fn explain_needs_only_the_right_to_list_and_says_that_it_cannot_read_the_lease() {
     let (scene, _) = held_on_a_ready_node().await;

@@ -8,6 +8,7 @@ pub(crate) mod check;
 mod comparison;
 pub(crate) mod explain;
 mod leases;
+mod power;
 mod raw;
 mod session;
 pub(crate) mod status;

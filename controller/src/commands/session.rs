@@ -1,6 +1,6 @@
 //! What every one-shot command gathers: the cluster, the clouds, and what Berth's leader has posted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -93,31 +93,6 @@ impl Session {
             lists.into_iter().flatten(),
             self.clock.now(),
         ))
-    }
-
-    /// Tells the inspection whether the machines that hold disks back are running.
-    pub(super) async fn read_power(&self, inspection: &mut Inspection) {
-        let pairs = inspection.pairs();
-        for (driver, provider) in &self.providers {
-            let held = pairs.iter().filter(|pair| {
-                pair.driver.as_ref() == Some(driver)
-                    && matches!(
-                        pair.verdict,
-                        Verdict::Waiting(Wait::StillMounted(_) | Wait::OnFormerMachine(..))
-                    )
-            });
-            let machines: BTreeSet<_> = held.filter_map(|pair| pair.machine.clone()).collect();
-            if !machines.is_empty() {
-                inspection.set_power(
-                    driver,
-                    with_progress(
-                        "Reading power states",
-                        provider.power(&Vec::from_iter(machines)),
-                    )
-                    .await,
-                );
-            }
-        }
     }
 
     pub(super) async fn list<K: Kind>(&self) -> anyhow::Result<Vec<Event>> {

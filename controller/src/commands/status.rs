@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::ages::Ages;
 use super::broken_mount::BrokenMount;
-use super::comparison::{Answer, Extent, compare};
+use super::comparison::{Answer, Comparison, Extent, compare};
+use super::power;
 use super::raw::{self, Selector, items, name_of, text};
 use super::session::{Session, is_in_namespace};
 use super::terminal::{self, Page, Tone, age};
@@ -45,13 +46,14 @@ struct Slots {
 pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
     let session = Session::open(flags).await?;
     let mut inspection = session.inspect().await?;
-    session.read_power(&mut inspection).await;
+    power::read_holders(&session, &mut inspection).await;
     let (namespace, mut pairs) = (flags.namespace.as_deref(), inspection.pairs());
     let mut slots = slots(&session, &inspection, &pairs).await?;
     pairs.retain(|pair| is_in_namespace(namespace, &inspection, pair.pv.as_ref(), &pair.pods));
     let nodes: BTreeSet<_> = pairs.iter().map(|pair| &pair.key.node).collect();
     slots.retain(|slots| namespace.is_none() || nodes.contains(&slots.node));
-    let answers = compare(&session, &inspection, &pairs, Extent::Pairs).await?.answers;
+    let Comparison { answers, missing, .. } =
+        compare(&session, &inspection, &pairs, Extent::Pairs).await?;
     let ages = Ages::gather(&session, &inspection).await;
 
     let mut rows: Vec<_> =
@@ -90,8 +92,9 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
         if let Answer::Unknown(failure) = answer { Some(failure.to_string()) } else { None }
     });
     let notes = BTreeSet::from_iter(failures.chain(session.unusable_clouds.iter().cloned()));
-    let notes =
-        notes.into_iter().map(|cause| format!("The cloud could not be asked: {cause}")).collect();
+    let notes = notes.into_iter().map(|cause| format!("The cloud could not be asked: {cause}"));
+    let missing = missing.iter().map(|(machine, missing)| format!("Machine {machine} {missing}."));
+    let notes = missing.chain(notes).collect();
     terminal::print(flags.output, &Report { attachments: rows, slots, notes }, Report::as_text)
         .map(|()| 0)
 }

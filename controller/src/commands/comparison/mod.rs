@@ -14,6 +14,7 @@ use berth_state::*;
 use futures::future::join_all;
 
 use self::dangling::Dangling;
+use super::power;
 use super::session::Session;
 use super::terminal::with_progress;
 
@@ -27,11 +28,22 @@ pub(super) enum Extent {
     Cluster,
 }
 
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Missing {
+    #[error("is gone")]
+    Gone,
+    /// Its ID names no account, so the machines that were found may be in another.
+    #[error("is gone, or is in an account that these credentials cannot see")]
+    GoneOrHidden,
+}
+
 #[derive(Default)]
 pub(super) struct Comparison {
     /// Only for volumes that have a provider.
     pub answers: BTreeMap<PairKey, Answer>,
     pub dangling: Vec<Dangling>,
+    /// Machines of the given pairs that the cloud does not find, though it finds others.
+    pub missing: BTreeMap<MachineId, Missing>,
     /// Reads that failed, and so may have hidden a dangling disk.
     pub failures: Vec<Failure>,
 }
@@ -50,6 +62,7 @@ pub(super) async fn compare(
     for part in with_progress("Asking the cloud", join_all(clouds)).await {
         comparison.answers.extend(part.answers);
         comparison.dangling.extend(part.dangling);
+        comparison.missing.extend(part.missing);
         comparison.failures.extend(part.failures);
     }
     if !comparison.dangling.is_empty()
@@ -94,6 +107,9 @@ async fn compare_in(
 
     let mut comparison = Comparison::default();
     comparison.failures.extend(readings.values().filter_map(failure_of));
+    let machines_of_pairs = pairs.iter().filter_map(|pair| pair.machine.as_ref());
+    let not_found: BTreeSet<_> =
+        machines_of_pairs.filter(|it| readings.get(*it) == Some(&Reading::NotFound)).collect();
     let mut suspects = Vec::new();
     for pair in pairs {
         match published::first_look(inspection, &driver, pair, &readings) {
@@ -105,7 +121,7 @@ async fn compare_in(
         Extent::Pairs => Vec::new(),
         Extent::Cluster => dangling::suspects(inspection, &driver, &readings),
     };
-    if suspects.is_empty() && sightings.is_empty() {
+    if suspects.is_empty() && sightings.is_empty() && not_found.is_empty() {
         return comparison;
     }
 
@@ -116,14 +132,24 @@ async fn compare_in(
     };
     let locations =
         join_all(suspects.iter().map(|(_, (machine, disk))| locate(machine, disk))).await;
+    let lost_disks =
+        suspects.iter().zip(&locations).filter(|(_, it)| **it == Some(Reading::NotFound));
+    let in_doubt = lost_disks.map(|((_, (machine, _)), _)| *machine).chain(not_found.clone());
+    let powers = match BTreeSet::from_iter(in_doubt.cloned()) {
+        machines if machines.is_empty() => Vec::new(),
+        machines => power::read_with_others(provider, inspection, machines).await,
+    };
+    let finds_account_of = |machine| power::finds_account_of(dialect.as_ref(), &powers, machine);
     for ((pair, (machine, _)), location) in suspects.iter().zip(locations) {
-        let witnessed = readings.iter().any(|(other, reading)| {
-            matches!(reading, Reading::Found(_))
-                && dialect.account(other) == dialect.account(machine)
-        });
-        comparison
-            .answers
-            .insert(pair.key.clone(), published::second_look(pair, location, witnessed));
+        let answer = published::second_look(pair, location, finds_account_of(machine));
+        comparison.answers.insert(pair.key.clone(), answer);
+    }
+    for (machine, reading) in powers.iter().filter(|(machine, _)| not_found.contains(machine)) {
+        if *reading == Reading::NotFound && finds_account_of(machine) {
+            let is_certain = dialect.names_account(machine);
+            let missing = if is_certain { Missing::Gone } else { Missing::GoneOrHidden };
+            comparison.missing.insert(machine.clone(), missing);
+        }
     }
     let locations = join_all(sightings.iter().map(|it| locate(&it.machine, &it.disk))).await;
     comparison.failures.extend(locations.iter().flatten().filter_map(failure_of));

@@ -18,7 +18,7 @@ impl Chain<'_> {
         pairs.sort_by_key(|pair| pair.direction != Direction::Attach);
         let mut links = Vec::new();
         for pair in &pairs {
-            let answer = self.answers.get(&pair.key).cloned();
+            let answer = self.comparison.answers.get(&pair.key).cloned();
             links.push(self.attachment(pair, answer.as_ref()).await);
         }
         links
@@ -92,7 +92,10 @@ impl Chain<'_> {
     }
 
     fn cloud_of(&mut self, pair: &PairReport, answer: Option<&Answer>) -> Link {
+        let missing = pair.machine.as_ref().and_then(|it| self.comparison.missing.get(it)).copied();
         let link = |summary: &str| {
+            let summary =
+                missing.map_or(summary.into(), |missing| format!("the machine {missing}"));
             Link::new("cloud", pair.machine.as_ref().map_or("machine", MachineId::as_str), summary)
         };
         let has_provider =

@@ -1,7 +1,5 @@
 //! From an object to its attachments. A missing link ends its branch, never the command.
 
-use std::collections::BTreeMap;
-
 use berth_state::*;
 
 use super::advice;
@@ -11,7 +9,7 @@ use super::scope::Scope;
 use crate::cli::Target;
 use crate::cluster::slim;
 use crate::commands::ages::Ages;
-use crate::commands::comparison::{Answer, Extent, compare};
+use crate::commands::comparison::{Comparison, Extent, compare};
 use crate::commands::raw::{self, text};
 use crate::commands::session::Session;
 
@@ -19,7 +17,7 @@ pub(super) struct Chain<'a> {
     pub session: &'a Session,
     pub inspection: &'a Inspection,
     pub pairs: Vec<PairReport>,
-    pub answers: BTreeMap<PairKey, Answer>,
+    pub comparison: Comparison,
     pub ages: Ages,
     advice: Vec<Vec<String>>,
 }
@@ -34,7 +32,7 @@ impl<'a> Chain<'a> {
             session,
             inspection,
             pairs: inspection.pairs(),
-            answers: BTreeMap::new(),
+            comparison: Comparison::default(),
             ages: Ages::gather(session, inspection).await,
             advice: Vec::new(),
         };
@@ -64,8 +62,8 @@ impl<'a> Chain<'a> {
     /// Once for the whole tree: a disagreement costs a wait and a second list of the cluster.
     async fn ask_cloud(&mut self, scopes: &[Scope]) -> anyhow::Result<()> {
         self.pairs.retain(|pair| scopes.iter().any(|scope| scope.covers(pair)));
-        let comparison = compare(self.session, self.inspection, &self.pairs, Extent::Pairs).await?;
-        self.answers = comparison.answers;
+        self.comparison =
+            compare(self.session, self.inspection, &self.pairs, Extent::Pairs).await?;
         Ok(())
     }
 

@@ -12,6 +12,7 @@ use serde::Serialize;
 use self::chain::Chain;
 use self::link::Link;
 use super::leases::Leader;
+use super::power;
 use super::session::Session;
 use super::terminal::{self, Page, Tone};
 use crate::cli::ExplainFlags;
@@ -28,7 +29,7 @@ struct Explanation {
 pub(crate) async fn run(flags: &ExplainFlags) -> anyhow::Result<u8> {
     let session = Session::open(&flags.query).await?;
     let mut inspection = session.inspect().await?;
-    session.read_power(&mut inspection).await;
+    power::read_holders(&session, &mut inspection).await;
     let (tree, advice) = Chain::explain(&session, &inspection, &flags.target).await?;
     let controller = describe_leader(&session);
     terminal::print(
