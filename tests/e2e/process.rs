@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 
 use berth_sim::{Arm, Ec2, VmKind};
-use berth_tests::{Berth, Scene, User, eventually};
+use berth_tests::{Berth, Scene, User};
 use futures::FutureExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -49,70 +49,6 @@ async fn no_secret_reaches_the_trace_log_an_event_or_a_metric() {
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(reference.contains(&format!("`{name}")), "docs/reference.md lacks {name}");
     }
-}
-
-#[tokio::test]
-async fn nothing_is_detached_until_every_cache_has_synced() {
-    let scene = Scene::aws().await;
-    let berth = scene.berth(&[]).await;
-    let (node, _, volume) = scene.base().await;
-    drop(berth);
-    scene.delete_pod("db").await;
-
-    let grant = async |name: &str, resources: &[&str]| {
-        let rbac = "/apis/rbac.authorization.k8s.io/v1";
-        let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]);
-        scene
-            .api
-            .create(
-                &format!("{rbac}/clusterroles"),
-                json!({"metadata": {"name": name}, "rules": rules}),
-            )
-            .await;
-        let (role, subjects) = (
-            json!({"kind": "ClusterRole", "name": name}),
-            json!([{"kind": "User", "name": "nobody"}]),
-        );
-        scene
-            .api
-            .create(
-                &format!("{rbac}/clusterrolebindings"),
-                json!({"metadata": {"name": name}, "roleRef": role, "subjects": subjects}),
-            )
-            .await;
-    };
-    let all_but_claims = [
-        "pods",
-        "persistentvolumes",
-        "nodes",
-        "*/status",
-        "csinodes",
-        "csidrivers",
-        "volumeattachments",
-        "events",
-    ];
-    grant("most", &all_but_claims).await;
-    let mut command = scene.command("run");
-    command.args(["--leader-elect=false", "--log-level=debug"]);
-    let berth = Berth::spawn(command, &scene.plane, &scene.plane.kubeconfig(User::Nobody));
-    let attempts = || berth.log().matches("persistentvolumeclaims is forbidden").count();
-    eventually("the list was refused a few times", async || attempts() >= 4).await;
-    assert_eq!(
-        (berth.get("healthz").await.unwrap().0, berth.get("readyz").await.unwrap().0),
-        (200, 503)
-    );
-    assert!(scene.is_mountable(&node, &volume).await);
-    assert_eq!(
-        berth
-            .log()
-            .lines()
-            .filter(|line| line.contains("WARN") && line.contains("persistentvolumeclaims"))
-            .count(),
-        1
-    );
-
-    grant("claims", &["persistentvolumeclaims"]).await;
-    scene.released(&node, &volume).await;
 }
 
 #[tokio::test]

@@ -4,34 +4,63 @@ use berth_tests::paths::NODES;
 use berth_tests::{Berth, Scene, User, eventually};
 use serde_json::{Value, json};
 
-const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
 
-fn role(with_pods: bool) -> Value {
-    let mut resources = vec![
-        "persistentvolumeclaims",
-        "persistentvolumes",
-        "nodes",
-        "*/status",
-        "csinodes",
-        "csidrivers",
-        "volumeattachments",
-        "events",
-    ];
-    resources.extend(with_pods.then_some("pods"));
+fn role_without(resource: &str) -> Value {
+    let all = "pods persistentvolumeclaims persistentvolumes nodes */status csinodes csidrivers \
+        volumeattachments events";
+    let resources: Vec<_> = all.split(' ').filter(|it| *it != resource).collect();
     let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]);
     json!({"metadata": {"name": "berth"}, "rules": rules})
 }
 
-async fn a_revoked_watch_shows_and_holds_fences_and_detaches(mode: &str) {
-    let scene = Scene::aws().await;
-    let roles = format!("{RBAC}/clusterroles");
-    scene.api.create(&roles, role(true)).await;
+/// To [`User::Nobody`].
+async fn grant(scene: &Scene, role: Value) {
+    scene.api.create(ROLES, role).await;
     let binding = json!({
         "metadata": {"name": "berth"},
         "roleRef": {"kind": "ClusterRole", "name": "berth"},
         "subjects": [{"kind": "User", "name": "nobody"}],
     });
-    scene.api.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
+    scene.api.create(BINDINGS, binding).await;
+}
+
+#[tokio::test]
+async fn nothing_is_detached_until_every_cache_has_synced() {
+    let scene = Scene::aws().await;
+    let berth = scene.berth(&[]).await;
+    let (node, _, volume) = scene.base().await;
+    drop(berth);
+    scene.delete_pod("db").await;
+
+    grant(&scene, role_without("persistentvolumeclaims")).await;
+    let mut command = scene.command("run");
+    command.args(["--leader-elect=false", "--log-level=debug"]);
+    let berth = Berth::spawn(command, &scene.plane, &scene.plane.kubeconfig(User::Nobody));
+    let attempts = || berth.log().matches("persistentvolumeclaims is forbidden").count();
+    eventually("the list was refused a few times", async || attempts() >= 4).await;
+    assert_eq!(
+        (berth.get("healthz").await.unwrap().0, berth.get("readyz").await.unwrap().0),
+        (200, 503)
+    );
+    assert!(scene.is_mountable(&node, &volume).await);
+    assert_eq!(
+        berth
+            .log()
+            .lines()
+            .filter(|line| line.contains("WARN") && line.contains("persistentvolumeclaims"))
+            .count(),
+        1
+    );
+
+    scene.api.patch(ROLES, "berth", role_without("")).await;
+    scene.released(&node, &volume).await;
+}
+
+async fn a_revoked_watch_shows_and_holds_fences_and_detaches(mode: &str) {
+    let scene = Scene::aws().await;
+    grant(&scene, role_without("")).await;
     let controller = scene.berth(&[]).await;
     let (node, _, volume) = scene.base().await;
     drop(controller);
@@ -43,7 +72,7 @@ async fn a_revoked_watch_shows_and_holds_fences_and_detaches(mode: &str) {
     let berth = berth.ready().await;
     scene.kubelets.set_reporting(&node, false);
     scene.delete_pod("db").await;
-    scene.api.patch(&roles, "berth", role(false)).await;
+    scene.api.patch(ROLES, "berth", role_without("pods")).await;
 
     let probe = async |route| berth.get(route).await.unwrap();
     eventually("berth is unready", async || probe("readyz").await.0 == 503).await;
@@ -60,7 +89,7 @@ async fn a_revoked_watch_shows_and_holds_fences_and_detaches(mode: &str) {
     assert!(!is_fenced().await);
     assert_eq!(volume.holders(), std::slice::from_ref(&node.machine));
 
-    scene.api.patch(&roles, "berth", role(true)).await;
+    scene.api.patch(ROLES, "berth", role_without("")).await;
     let _berth = berth.ready().await;
     eventually("the node is fenced", is_fenced).await;
     if mode != "monitor" {
@@ -69,16 +98,16 @@ async fn a_revoked_watch_shows_and_holds_fences_and_detaches(mode: &str) {
 }
 
 #[tokio::test]
-async fn in_controller_mode() {
+async fn a_revoked_watch_shows_and_takes_nothing_away_in_controller_mode() {
     a_revoked_watch_shows_and_holds_fences_and_detaches("controller").await;
 }
 
 #[tokio::test]
-async fn in_attacher_mode() {
+async fn a_revoked_watch_shows_and_takes_nothing_away_in_attacher_mode() {
     a_revoked_watch_shows_and_holds_fences_and_detaches("attacher").await;
 }
 
 #[tokio::test]
-async fn in_monitor_mode() {
+async fn a_revoked_watch_shows_and_takes_nothing_away_in_monitor_mode() {
     a_revoked_watch_shows_and_holds_fences_and_detaches("monitor").await;
 }
