@@ -159,8 +159,6 @@ async fn a_disk_follows_its_node_to_an_instance_made_again_under_the_same_name()
     // No sweep will come to the rescue.
     let _berth = scene.berth(&["--attach-detach-reconcile-sync-period=1h"]).await;
     let (node, _, volume) = scene.base().await;
-    let boot = json!({"nodeInfo": {"bootID": "first"}});
-    scene.api.set_status(NODES, &node.name, boot).await;
     scene.power_off(&node);
     gce.delete_machine(&node.machine);
     assert_eq!(gce.add_machine("n1", 8), node.machine);

@@ -1,5 +1,9 @@
 //! Stand-ins for kubelet and the node plugin. They follow the real handshake, and check each mount
 //! and each cloud change against the truth.
+//!
+//! As on real nodes, a mount belongs to the volume and not to a pod: it stays while any pod there
+//! wants the volume, even once its disk has gone and come back. Unlike a real kubelet, these report
+//! `volumesInUse` at once, and not on a 10 s tick.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -41,7 +45,10 @@ struct Host {
     /// False once it has lost power or the network. Its mounts then stay as they are.
     reporting: bool,
     can_unmount: bool,
+    boot_id: String,
     mounts: BTreeSet<String>,
+    /// Volumes that were attached since they were last mounted, which does not revive a mount.
+    dead_mounts: BTreeSet<String>,
     last_heartbeat: Option<Instant>,
 }
 
@@ -70,7 +77,9 @@ impl Kubelets {
             node: node.clone(),
             reporting: true,
             can_unmount: true,
+            boot_id: format!("{:032x}", fastrand::u128(..)),
             mounts: BTreeSet::new(),
+            dead_mounts: BTreeSet::new(),
             last_heartbeat: None,
         };
         self.shared.state().hosts.insert(node.name.clone(), host);
@@ -95,6 +104,12 @@ impl Kubelets {
 
     pub fn has_mounted(&self, node: &Node, volume: &Volume) -> bool {
         self.shared.with_host(node, |host| host.mounts.contains(&volume.name)).unwrap_or_default()
+    }
+
+    /// Whether its pods there get I/O errors, though they run and the disk is attached.
+    pub fn has_dead_mount(&self, node: &Node, volume: &Volume) -> bool {
+        let is_dead = |host: &mut Host| host.dead_mounts.contains(&volume.name);
+        self.has_mounted(node, volume) && self.shared.with_host(node, is_dead) == Some(true)
     }
 
     /// Each of these would have destroyed data.
@@ -142,7 +157,13 @@ impl Shared {
                 )
             })
         };
+        let name = volume.name.clone();
         state.violations.extend(violation);
+        if *kind == CallKind::Attach
+            && let Some(host) = state.hosts.values_mut().find(|host| host.node.machine == *machine)
+        {
+            host.dead_mounts.insert(name);
+        }
     }
 
     async fn round(&self) -> Result<(), Refusal> {
@@ -180,7 +201,7 @@ impl Shared {
             pod["spec"]["nodeName"] == *node.name
                 && !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
         };
-        let (wanted, in_use) = {
+        let (wanted, in_use, boot_id) = {
             let mut state = self.state();
             let State { hosts, volumes, .. } = &mut *state;
             let Some(host) = hosts.get_mut(&node.name).filter(|host| host.reporting) else {
@@ -204,30 +225,32 @@ impl Shared {
                 .chain(wanted.iter().map(|(_, volume)| volume))
                 .map(Volume::unique_name)
                 .collect();
-            (wanted, in_use)
+            (wanted, in_use, host.boot_id.clone())
         };
-        if !items(&object["status"]["volumesInUse"]).map(text).eq(in_use.iter().map(String::as_str))
+        let status = &object["status"];
+        if status["nodeInfo"]["bootID"] != boot_id
+            || !items(&status["volumesInUse"]).map(text).eq(in_use.iter().map(String::as_str))
         {
-            self.api
-                .try_patch(
-                    NODES,
-                    &format!("{}/status", node.name),
-                    json!({"status": {"volumesInUse": in_use}}),
-                )
-                .await?;
+            let status = json!({"volumesInUse": in_use, "nodeInfo": {"bootID": boot_id}});
+            let path = format!("{}/status", node.name);
+            self.api.try_patch(NODES, &path, json!({"status": status})).await?;
         }
         for (pod, volume) in wanted {
+            let (name, uid) = (text(&pod["metadata"]["name"]), &pod["metadata"]["uid"]);
+            // A deleted pod goes before its volume is unstaged, so a replacement can come first.
+            if !pod["metadata"]["deletionTimestamp"].is_null() {
+                let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+                self.api.send(Method::DELETE, &format!("{PODS}/{name}"), Some(&options)).await?;
+                continue;
+            }
             let mounted =
                 self.with_host(node, |host| host.mounts.contains(&volume.name)) == Some(true);
             if (mounted || (lists(object, &volume) && self.mount(node, &volume).await?))
                 && pod["status"]["phase"] != "Running"
             {
                 let container = json!({"name": "main", "image": "none", "imageID": "", "ready": true, "restartCount": 0, "state": {"running": {}}});
-                let status = json!({"metadata": {"uid": pod["metadata"]["uid"]}, "status": {"phase": "Running", "containerStatuses": [container]}});
-                let _ = self
-                    .api
-                    .try_patch(PODS, &format!("{}/status", text(&pod["metadata"]["name"])), status)
-                    .await;
+                let status = json!({"metadata": {"uid": uid}, "status": {"phase": "Running", "containerStatuses": [container]}});
+                let _ = self.api.try_patch(PODS, &format!("{name}/status"), status).await;
             }
         }
         Ok(())
@@ -254,7 +277,10 @@ impl Shared {
                     .hosts
                     .get_mut(&node.name)
                     .filter(|host| host.reporting && host.node.machine == node.machine);
-                return Ok(host.is_some_and(|host| host.mounts.insert(volume.name.clone())));
+                return Ok(host.is_some_and(|host| {
+                    host.dead_mounts.remove(&volume.name);
+                    host.mounts.insert(volume.name.clone())
+                }));
             }
             Some(other) => state.violations.push(format!(
                 "{} would have mounted {} as {}",

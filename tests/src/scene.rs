@@ -188,13 +188,6 @@ impl Scene {
     pub async fn power_on(&self, node: &Node) {
         node.cloud.set_power(&node.machine, Power::Running);
         self.kubelets.boot(node);
-        self.api
-            .set_status(
-                NODES,
-                &node.name,
-                json!({"nodeInfo": {"bootID": fastrand::u64(..).to_string()}}),
-            )
-            .await;
         self.set_ready(&node.name, true).await;
     }
 
