@@ -133,20 +133,21 @@ apt_get() {
 
 # unpack_packages FOLDER APT_ARGUMENT...: what `apt-get install` would fetch is unpacked there.
 # Nothing is installed, no script of a package runs, and no service starts.
-unpack_packages() {
-    local folder=$1 package
+unpack_packages() (
+    local folder=$1 package downloads
     shift
     have apt-get dpkg-deb || return 1
-    rm -rf "$folder" "$CACHE/apt/archives"
-    mkdir -p "$folder"
+    downloads=$(mktemp -d)
+    trap 'rm -rf "$downloads"' EXIT
+    rm -rf "$folder"
+    mkdir -p "$folder" "$downloads/partial"
     # One source that cannot be reached matters only if a package is in no other.
     apt_get update 2>/dev/null || true
-    apt_get install --yes --reinstall --download-only --no-install-recommends "$@" || return 1
-    for package in "$CACHE"/apt/archives/*.deb; do
+    apt_get -o "Dir::Cache::Archives=$downloads" install --yes --reinstall --download-only --no-install-recommends "$@" || return 1
+    for package in "$downloads"/*.deb; do
         dpkg-deb --extract "$package" "$folder" || return 1
     done
-    rm -rf "$CACHE/apt/archives"
-}
+)
 
 # from_debian PACKAGE PROGRAM [ARGUMENT...]: the program runs with the libraries that this machine
 # lacks, and always with those arguments.

@@ -17,16 +17,12 @@ prepare_guest() {
     [[ $BERTH_GUEST_ACCEL == kvm ]] || echo "The nodes run without KVM. Their processors are emulated, which is slow." >&2
 }
 
-# The images of the programs that were just built, each packed again only when it has changed.
+# The images of the programs that were just built.
 pack_guest_images() {
     local built=$CARGO_TARGET_DIR/debug
     export BERTH_GUEST_IMAGES=$built/images
+    echo "Packing the images of Berth and of the pod that writes" >&2
     mkdir -p "$BERTH_GUEST_IMAGES"
-    if [[ $built/writer -nt $BERTH_GUEST_IMAGES/writer.tar ]]; then
-        oci_archive "$built/writer" 1 "$BERTH_GUEST_IMAGES/writer.tar"
-    fi
-    if [[ $built/berth -nt $BERTH_GUEST_IMAGES/berth.tar ]]; then
-        echo "Packing Berth's image" >&2
-        scripts/image --binary "$built/berth" --output "$BERTH_GUEST_IMAGES/berth.tar" >/dev/null
-    fi
+    oci_archive "$built/writer" 1 "$BERTH_GUEST_IMAGES/writer.tar"
+    scripts/image --binary "$built/berth" --output "$BERTH_GUEST_IMAGES/berth.tar" >/dev/null
 }

@@ -15,7 +15,9 @@ oci_archive() (
     umask 022
 
     # Not this machine's own bundle, which may hold authorities that only its owner trusts.
-    [[ -d $certificates/usr/share/ca-certificates ]] || unpack_packages "$certificates" ca-certificates ||
+    # They are fetched again after a day, so that a release drops an authority that Mozilla has dropped.
+    [[ -d $certificates/usr && -n $(find "$certificates" -maxdepth 0 -mtime -1) ]] ||
+        unpack_packages "$certificates" ca-certificates ||
         fail "The image needs the package ca-certificates, from apt-get. Build it on Debian or Ubuntu."
     mkdir -p "$work/root/usr/local/bin" "$work/root/etc/ssl/certs"
     cat "$certificates"/usr/share/ca-certificates/mozilla/*.crt >"$work/root/etc/ssl/certs/ca-certificates.crt"

@@ -15,7 +15,7 @@ jobs:
     # The virtual nodes are built from Debian 12's packages.
     container:
       image: rust:1.95-bookworm
-      options: --device /dev/kvm
+      options: --init --device /dev/kvm
     timeout-minutes: 90
     steps:
       - run: apt-get update && apt-get install --yes python3-venv

@@ -1,6 +1,6 @@
 //! Machines that lose power, or are changed or replaced behind Kubernetes' back.
 
-use berth_nodes::{Owner, RealCluster};
+use berth_nodes::{Owner, RealCluster, Release};
 use berth_sim::Power;
 use berth_tests::eventually;
 use berth_tests::paths::ATTACHMENTS;
@@ -55,9 +55,11 @@ async fn a_machine_replaced_under_its_name_gets_the_disk_and_leaves_no_warning()
 
 #[tokio::test]
 async fn a_node_that_loses_power_is_fenced_and_takes_pods_again_on_its_return() {
-    let mut cluster = RealCluster::start(azure().await, 2).await;
+    let arm = azure().await;
+    let mut cluster = RealCluster::start_for_chart(arm.clone(), 2).await;
     let [first, second] = nodes(&cluster);
-    let _berth = cluster.berth(&["--fence-nodes"]).await;
+    // One of its two replicas loses power too.
+    Release::install(&cluster, &arm, "mode=controller,fenceNodes=true").await;
     let db = cluster.add_workload("db", Owner::StatefulSet, &first).await;
     let pod = db.writes_on(&first).await;
 

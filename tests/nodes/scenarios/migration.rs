@@ -2,13 +2,13 @@
 
 use berth_guest::Outcome;
 use berth_nodes::{Attaching, Owner, RealCluster, Release, Workload, WritingPod};
-use berth_tests::{StockAttacher, eventually, run};
+use berth_tests::{StockAttacher, eventually, output_of, run};
 
 use crate::support::{azure, carries_on, nodes};
 
 const DRIVER_LEASE: &str = "external-attacher-leader-disk-csi-azure-com";
 
-/// A pod that changes nodes after each step, to show that someone is attaching.
+/// A pod that changes nodes in each mode that attaches, to show that it does.
 struct Traveller {
     workload: Workload,
     pod: WritingPod,
@@ -46,10 +46,14 @@ async fn a_pod_writes_throughout_the_migration_from_the_stock_programs_and_back(
     let pod = db.writes_on(&first).await;
     let mut traveller = Traveller { pod: workload.writes_on(&second).await, workload };
 
-    let release = Release::install(&cluster, &arm, "mode=monitor").await;
+    let release = Release::install(&cluster, &arm, "mode=monitor,replicas=1").await;
     release.test(&cluster).await;
     run(&mut cluster.command("verify")).await;
 
+    let mut check = cluster.command("check");
+    check.arg("--mode=attacher");
+    let check = output_of(check).await;
+    assert!(check.code == 1 && check.stdout.contains("stock-attacher"), "{check:?}");
     drop(attacher);
     release.upgrade(&cluster, "mode=attacher").await;
     driver_lease_goes_to(&cluster, "berth").await;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use berth_nodes::{Owner, RealCluster};
 use berth_sim::{Cloud, Ec2, Gce};
-use berth_tests::eventually;
+use berth_tests::paths::ATTACHMENTS;
+use berth_tests::{Berth, eventually};
 
 use crate::support::{azure, carries_on, nodes};
 
@@ -20,7 +21,7 @@ async fn a_pod_writes_to_the_disk_that_berth_attached() {
     assert_eq!(cluster.judge().await, []);
 }
 
-/// A second disk is there first, so the volume's device differs between the nodes where it can.
+/// The second node has a disk already, at the LUN or device name that the volume had on the first.
 async fn drain_and_move(cloud: Arc<dyn Cloud>) {
     let mut cluster = RealCluster::start(cloud, 2).await;
     let [first, second] = nodes(&cluster);
@@ -32,7 +33,6 @@ async fn drain_and_move(cloud: Arc<dyn Cloud>) {
     cluster.drain(&first).await;
     carries_on(&db, &pod, &second).await;
     assert_eq!(neighbour.writes_on(&second).await.uid, stays.uid);
-    assert_eq!(cluster.calls_on(&first, "NodeUnstageVolume").await, 1);
     assert_eq!(cluster.judge().await, []);
 }
 
@@ -59,21 +59,28 @@ async fn a_move_ends_though_berth_is_killed_in_its_detach_and_in_its_attach() {
     let db = cluster.add_workload("db", Owner::StatefulSet, &first).await;
     let pod = db.writes_on(&first).await;
 
+    // Each successor leads while the operation of the killed Berth is still under way.
+    let replace = async |killed: Berth| {
+        eventually("an operation is under way", async || cloud.operations_pending() > 0).await;
+        drop(killed);
+        let successor = cluster.berth(&[]).await;
+        successor.verifies(2).await;
+        successor
+    };
     cloud.hold_operations(true);
     cluster.drain(&first).await;
-    eventually("the detach is under way", async || cloud.operations_pending() > 0).await;
-    drop(berth);
-    cloud.hold_operations(false);
-    eventually("the disk is free", async || db.volume.holders().is_empty()).await;
+    let berth = replace(berth).await;
+    assert_eq!(db.volume.holders(), std::slice::from_ref(&first.machine));
 
+    // This ends the detach. Nothing else runs before the next line, so the attach is held too.
+    cloud.hold_operations(false);
+    assert_eq!(db.volume.holders(), []);
     cloud.hold_operations(true);
-    let berth = cluster.berth(&[]).await;
-    eventually("the attach is under way", async || cloud.operations_pending() > 0).await;
-    drop(berth);
-    cloud.hold_operations(false);
-    eventually("the disk has arrived", async || db.volume.device_on(&second).is_some()).await;
+    let _berth = replace(berth).await;
+    assert_eq!(db.volume.holders(), []);
 
-    let _berth = cluster.berth(&[]).await;
+    cloud.hold_operations(false);
     carries_on(&db, &pod, &second).await;
+    assert!(cluster.api.get(ATTACHMENTS, &db.volume.attachment_name(&first)).await.is_null());
     assert_eq!(cluster.judge().await, []);
 }

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::process::Command;
 use std::sync::Arc;
 
-use berth_guest::Driver;
+use berth_guest::{Driver, Outcome};
 use berth_sim::{Cloud, Disk, Hypervisor, Power};
 use berth_tests::paths::NODES;
 use berth_tests::{
@@ -190,10 +190,10 @@ impl RealCluster {
         in_use.as_array().is_some_and(|names| names.contains(&volume.unique_name().into()))
     }
 
-    /// How often the node plugin has done this CSI call on that node, over all its boots.
+    /// How often the node plugin has answered this CSI call on that node, over all its boots.
     pub async fn calls_on(&self, node: &Node, call: &str) -> usize {
         let log = self.qemu.machines().await.log(&node.machine);
-        log.matches(&format!("node-plugin: {call} done")).count()
+        log.matches(&format!("node-plugin: {call} ")).count()
     }
 
     /// Cuts the power of every machine, and reads the disks.
@@ -203,6 +203,12 @@ impl RealCluster {
         machines.shut_down();
         let mut findings = Vec::from_iter(machines.refusal().map(|it| Finding::Refused(it.into())));
         for Volume { name, disk, .. } in &self.volumes {
+            if machines.was_pulled_while_mounted(disk) {
+                findings.push(Finding::DetachedWhileMounted { volume: name.clone() });
+            }
+            if self.reports.about(name).iter().any(|it| matches!(it.outcome, Outcome::Failed(_))) {
+                findings.push(Finding::FailedWrites { volume: name.clone() });
+            }
             let acknowledged = self.reports.acknowledged(name);
             findings.extend(judge::examine(name, machines.image(disk), &acknowledged).await);
         }
@@ -219,11 +225,15 @@ impl Deref for RealCluster {
 }
 
 impl Drop for RealCluster {
-    /// A failed scenario leaves its logs, since a node's are too long to print.
+    /// A failed scenario leaves its logs behind, since a node's are too long to print.
     fn drop(&mut self) {
+        if let Some(mut machines) = self.qemu.machines_if_idle() {
+            machines.shut_down();
+            machines.refusal().inspect(|why| eprintln!("QEMU did not follow the cloud: {why}"));
+        }
         if std::thread::panicking() {
             let folder = self.cluster.plane.keep_files();
-            eprintln!("The logs and disks of this cluster are in {}", folder.display());
+            eprintln!("The logs and data disks of this cluster are in {}", folder.display());
         }
     }
 }

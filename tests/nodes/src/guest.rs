@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{env, fs, io, mem};
 
 use berth_guest::Driver;
 use berth_sim::Disk;
@@ -41,6 +41,13 @@ impl Hardware {
         run(program("cp").arg("--sparse=always").arg(pristine).arg(self.root_disk())).await;
     }
 
+    /// They take about 1 GB, and tell less than the logs.
+    pub(crate) fn remove_system_disks(&self) {
+        for disk in [self.root_disk(), self.config_disk()] {
+            fs::remove_file(disk).ok();
+        }
+    }
+
     fn root_disk(&self) -> PathBuf {
         self.folder.join("root.img")
     }
@@ -52,11 +59,12 @@ pub(crate) struct Guest {
     /// By the cloud's name for the device, each with QEMU's name for it.
     plugged: BTreeMap<String, (Disk, String)>,
     disks_ever_plugged: u32,
+    paused: bool,
     qemu: Process,
 }
 
 impl Guest {
-    /// It waits for [`Self::boot`], so that its disks can be plugged in first.
+    /// Its processor starts paused, so that its disks can be plugged in before it boots.
     pub(crate) async fn create(hardware: &Hardware) -> io::Result<Self> {
         let (guest, socket) = (prepared("BERTH_GUEST"), hardware.folder.join("qmp.sock"));
         fs::remove_file(&socket).ok();
@@ -67,6 +75,9 @@ impl Guest {
         };
         let drive =
             |file: PathBuf| format!("file={},format=raw,if=virtio,cache=unsafe", file.display());
+        let log_file =
+            |id: &str, file: &Path| format!("file,id={id},append=on,path={}", file.display());
+        let console = hardware.folder.join("console.log");
         let mut qemu = program("qemu-system-x86_64");
         qemu.args(processor)
             .args(["-S", "-nodefaults", "-display", "none", "-no-reboot"])
@@ -75,27 +86,31 @@ impl Guest {
             .arg(guest.join("kernel"))
             .arg("-initrd")
             .arg(guest.join("initramfs"))
-            .args(["-append", KERNEL_ARGUMENTS, "-serial", "file:/dev/stdout"])
+            .args(["-append", KERNEL_ARGUMENTS, "-serial", "chardev:console"])
+            .args(["-chardev", &log_file("console", &console)])
             .args(["-qmp", &format!("unix:{}", socket.display())])
             .args(["-drive", &drive(hardware.root_disk())])
             .args(["-drive", &drive(hardware.config_disk())])
             .args(["-device", "virtio-scsi-pci,id=scsi", "-device", "virtio-rng-pci"])
-            .args(["-chardev", &format!("file,id=log,append=on,path={}", hardware.log().display())])
+            .args(["-chardev", &log_file("log", &hardware.log())])
             .args(["-device", "virtio-serial-pci", "-device", "virtconsole,chardev=log"])
             .args([
                 "-netdev",
                 &hardware.ports.netdev(&guest.join("busybox"), hardware.kubelet_port),
             ])
             .args(["-device", "virtio-net-pci,netdev=net,romfile="]);
-        let qemu = Process::spawn(&mut qemu, &hardware.folder.join("console.log"));
+        let qemu = Process::spawn(&mut qemu, &console);
         let qmp = Qmp::accept(&listener).await;
         let qmp = qmp.map_err(|error| io::Error::other(format!("{error}:\n{}", qemu.log())))?;
         let (driver, plugged) = (hardware.driver, BTreeMap::new());
-        Ok(Self { qmp, driver, plugged, disks_ever_plugged: 0, qemu })
+        Ok(Self { qmp, driver, plugged, disks_ever_plugged: 0, paused: true, qemu })
     }
 
-    pub(crate) async fn boot(&mut self) -> io::Result<()> {
-        self.qmp.run("cont", json!({})).await
+    pub(crate) async fn set_paused(&mut self, paused: bool) -> io::Result<()> {
+        if mem::replace(&mut self.paused, paused) == paused {
+            return Ok(());
+        }
+        self.qmp.run(if paused { "stop" } else { "cont" }, json!({})).await
     }
 
     /// A guest's kernel panics, and QEMU exits, when its `/init` fails.
@@ -134,14 +149,18 @@ impl Guest {
         Ok(())
     }
 
-    /// Pulls out every other disk, mounted or not.
-    pub(crate) async fn keep_only(&mut self, disks: &BTreeMap<String, Disk>) -> io::Result<()> {
+    /// Pulls out every other disk, mounted or not, and returns those.
+    pub(crate) async fn keep_only(
+        &mut self,
+        disks: &BTreeMap<String, Disk>,
+    ) -> io::Result<Vec<Disk>> {
         let is_leaving =
             |device: &String, (disk, _): &mut (Disk, String)| disks.get(device) != Some(disk);
-        for (_, (_, id)) in self.plugged.extract_if(.., is_leaving).collect::<Vec<_>>() {
-            self.qmp.delete_device(&id).await?;
+        let leaving: Vec<_> = self.plugged.extract_if(.., is_leaving).map(|(_, it)| it).collect();
+        for (_, id) in &leaving {
+            self.qmp.delete_device(id).await?;
             self.qmp.run("blockdev-del", json!({"node-name": id})).await?;
         }
-        Ok(())
+        Ok(leaving.into_iter().map(|(disk, _)| disk).collect())
     }
 }

@@ -1,24 +1,24 @@
 //! Makes the virtual machines what the simulated cloud says that they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
+use std::{fs, io, mem};
 
 use berth_sim::{Cloud, Disk, Hypervisor, Machine, MachineState, Power};
 use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use crate::guest::{Guest, Hardware};
+use crate::judge::was_left_mounted;
 
 const DISK_BYTES: u64 = 32 << 20;
 /// How often it looks for changes that were made by hand.
 const TICK: Duration = Duration::from_millis(50);
 
-/// Dropping it cuts the power of every machine.
 pub(crate) struct Qemu {
     machines: Arc<Mutex<Machines>>,
     /// A task of its own does the work, so that a client which hangs up leaves nothing half done.
@@ -31,7 +31,8 @@ pub(crate) struct Machines {
     folder: PathBuf,
     machines: BTreeMap<Machine, VirtualMachine>,
     images: BTreeMap<Disk, PathBuf>,
-    /// QEMU's first refusal. Nothing changes after it.
+    pulled_while_mounted: BTreeSet<Disk>,
+    /// The first thing that QEMU refused or failed at. The machines follow the cloud no further.
     refusal: Option<String>,
 }
 
@@ -49,6 +50,7 @@ impl Qemu {
             folder: folder.into(),
             machines: BTreeMap::new(),
             images: BTreeMap::new(),
+            pulled_while_mounted: BTreeSet::new(),
             refusal: None,
         }));
         let (requests, mut waiting) = mpsc::channel::<oneshot::Sender<()>>(1);
@@ -71,13 +73,18 @@ impl Qemu {
     pub(crate) async fn machines(&self) -> MutexGuard<'_, Machines> {
         self.machines.lock().await
     }
+
+    /// `None` while they are being changed.
+    pub(crate) fn machines_if_idle(&self) -> Option<MutexGuard<'_, Machines>> {
+        self.machines.try_lock().ok()
+    }
 }
 
 impl Hypervisor for Qemu {
     fn catch_up(&self) -> Pin<Box<dyn Future<Output = ()> + Send + '_>> {
         Box::pin(async {
             let (request, answer) = oneshot::channel();
-            self.requests.send(request).await.ok();
+            self.requests.send(request).await.expect("the hypervisor has not panicked");
             answer.await.ok();
         })
     }
@@ -112,7 +119,13 @@ impl Machines {
 
     /// Cuts the power of every machine for good.
     pub(crate) fn shut_down(&mut self) {
-        self.machines.clear();
+        for machine in mem::take(&mut self.machines).into_values() {
+            machine.hardware.remove_system_disks();
+        }
+    }
+
+    pub(crate) fn was_pulled_while_mounted(&self, disk: &Disk) -> bool {
+        self.pulled_while_mounted.contains(disk)
     }
 
     async fn follow_cloud(&mut self) -> io::Result<()> {
@@ -124,7 +137,11 @@ impl Machines {
                     if machine.instance.as_ref() == Some(&state.instance) =>
                 {
                     guest.ensure_running()?;
-                    guest.keep_only(&state.disks).await?;
+                    for disk in guest.keep_only(&state.disks).await? {
+                        if was_left_mounted(&self.images[&disk])? {
+                            self.pulled_while_mounted.insert(disk);
+                        }
+                    }
                 }
                 _ => machine.guest = None,
             }
@@ -159,7 +176,6 @@ impl VirtualMachine {
             self.hardware.install_new_root_disk().await;
             self.instance = Some(state.instance);
         }
-        let was_off = self.guest.is_none();
         let guest = match &mut self.guest {
             Some(guest) => guest,
             off => off.insert(Guest::create(&self.hardware).await?),
@@ -167,6 +183,6 @@ impl VirtualMachine {
         for (device, disk) in &state.disks {
             guest.plug(device, disk, &images[disk]).await?;
         }
-        if was_off { guest.boot().await } else { Ok(()) }
+        guest.set_paused(state.power == Power::Hibernated).await
     }
 }

@@ -1,6 +1,9 @@
 //! Reads a disk's image, once no machine runs, and holds it against what its writers acknowledged.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use berth_guest::{RECORDS_FILE, Record};
@@ -11,6 +14,13 @@ use berth_tests::{output_of, program, run};
 pub enum Finding {
     /// QEMU would not do as the cloud said, as when two machines would write to one disk.
     Refused(String),
+    /// It left a running machine before it was unmounted.
+    DetachedWhileMounted {
+        volume: String,
+    },
+    FailedWrites {
+        volume: String,
+    },
     /// No record was acknowledged, so the disk proves nothing.
     NeverWritten {
         volume: String,
@@ -31,6 +41,15 @@ pub enum Finding {
         volume: String,
         fsck: String,
     },
+}
+
+/// ext4 sets `needs_recovery` in its superblock when it mounts, and clears it when it unmounts.
+pub(crate) fn was_left_mounted(image: &Path) -> io::Result<bool> {
+    const INCOMPATIBLE_FEATURES: u64 = 1024 + 0x60;
+    const NEEDS_RECOVERY: u8 = 0x4;
+    let mut features = [0];
+    File::open(image)?.read_exact_at(&mut features, INCOMPATIBLE_FEATURES)?;
+    Ok(features[0] & NEEDS_RECOVERY != 0)
 }
 
 pub(crate) async fn examine(volume: &str, image: &Path, acknowledged: &[Record]) -> Vec<Finding> {

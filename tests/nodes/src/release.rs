@@ -42,9 +42,9 @@ impl Release {
         deploy(cluster, "upgrade", "--reuse-values", settings).await;
     }
 
-    /// Fails unless `helm test` passes, and returns what it printed.
-    pub async fn test(&self, cluster: &RealCluster) -> String {
-        helm(cluster, &["test", NAME, "--logs"]).await
+    /// Fails unless `helm test` passes.
+    pub async fn test(&self, cluster: &RealCluster) {
+        helm(cluster, &["test", NAME, "--logs"]).await;
     }
 
     pub async fn uninstall(self, cluster: &RealCluster) {
@@ -57,6 +57,6 @@ async fn deploy(cluster: &RealCluster, verb: &str, values: &str, settings: &str)
     helm(cluster, &[verb, NAME, &chart, values, "--set", settings, "--wait"]).await;
 }
 
-async fn helm(cluster: &RealCluster, arguments: &[&str]) -> String {
-    run(cluster.client("helm").args(arguments).args(["--namespace", NAME])).await
+async fn helm(cluster: &RealCluster, arguments: &[&str]) {
+    run(cluster.client("helm").args(arguments).args(["--namespace", NAME])).await;
 }

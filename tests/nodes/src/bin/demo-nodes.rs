@@ -48,10 +48,7 @@ async fn story(keep: bool) -> io::Result<()> {
     }
 
     begin("Judge: the machines lose power, and the disk's image is read.");
-    let findings = cluster.judge().await;
-    if !findings.is_empty() {
-        return Err(io::Error::other(format!("{findings:?}")));
-    }
+    assert_eq!(cluster.judge().await, [], "the judge has findings");
     println!("  Every acknowledged record is there, and fsck finds nothing.");
     Ok(())
 }

@@ -22,7 +22,8 @@ pub(crate) fn find(
     let started = Instant::now();
     loop {
         let device = match driver {
-            // Nothing tells which disk is at a LUN, or at a device name on Xen.
+            // Nothing tells which disk is at a LUN. The same holds for an EBS device name on Xen,
+            // which is the harder case: on Nitro the real plugin checks the serial number.
             Driver::Azure => at_lun(published("LUN")?.parse()?)?,
             Driver::Aws => Some(published("devicePath")?.into()),
             Driver::Gce => Some(by_serial_number(handle)),

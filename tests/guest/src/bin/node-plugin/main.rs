@@ -28,8 +28,8 @@ const REGISTRY: &str = "/var/lib/kubelet/plugins_registry";
 async fn main() -> anyhow::Result<()> {
     let config = env::args().nth(1).context("usage: node-plugin CONFIG_FILE")?;
     let PluginConfig { driver, node_id } = serde_json::from_slice(&fs::read(config)?)?;
-    // Kubelet sends the socket's escaped path as the request's authority. HTTP/2 admits such
-    // escapes only before an `@`.
+    // Kubelet sends the socket's percent-encoded path as the request's authority, and hyper admits
+    // such escapes only before an `@`. Hence the one in this name.
     let socket = format!("{REGISTRY}/{}@node.sock", driver.name());
     let info = PluginInfo {
         kind: "CSIPlugin".into(),
