@@ -9,6 +9,7 @@ use crate::plan::View;
 use crate::{Action, Mode, Node, NodeName, Note, Notice, PairKey, Subject, Time, remount_commands};
 
 pub(super) const RESTART_NEEDED: &str = "restart-needed";
+const MAX_EVENT_BYTES: usize = 1024;
 /// A boot triggers a verification. A disk that this one misses was gone before kubelet could mount.
 const VERIFIED_AFTER_BOOT: Duration = Duration::from_secs(5);
 
@@ -100,9 +101,18 @@ impl Engine {
 
     /// The text of the Kubernetes event for a notice that the last poll gave.
     pub fn message(&self, notice: &Notice) -> String {
-        match self.commands_for(notice) {
-            Some(commands) => format!("{}: {}", notice.note, commands.join(" && ")),
-            None => notice.note.to_string(),
+        let Some(commands) = self.commands_for(notice) else { return notice.note.to_string() };
+        let whole = format!("{}: {}", notice.note, commands.join(" && "));
+        match &notice.subject {
+            // Commands that were cut short could leave the node cordoned.
+            Subject::Pod(pod) if whole.len() > MAX_EVENT_BYTES => {
+                let (name, namespace) = (&pod.name.name, &pod.name.namespace);
+                format!(
+                    "{}. For the commands: berth explain pod/{name} -n {namespace}",
+                    notice.note
+                )
+            }
+            _ => whole,
         }
     }
 

@@ -22,6 +22,13 @@ impl<'a> View<'a> {
     /// Whether the namesakes leave the fixed device to this disk.
     pub(crate) fn turn_at_fixed_device(&self) -> Result<(), Wait> {
         let Some(device) = self.fixed_device() else { return Ok(()) };
+        // The disk has the device already, under another name.
+        if self
+            .twins()
+            .any(|twin| twin.shown().as_ref() == Some(&device) && self.is_alias_of(&twin))
+        {
+            return Ok(());
+        }
         let namesakes = self.namesakes();
         let is_here = |other: &View<'_>| other.pair.machine() == self.pair.machine();
         let owns = |other: &&View<'_>| {

@@ -148,8 +148,10 @@ impl World {
         });
         let known = self.undisputed_machine(node).as_ref() == Some(machine)
             && self.api.nodes.always_since(node, self.horizon(), |_| true);
+        // A disk that dangles here is recovered for the node that has its VolumeAttachment.
+        let dangles = self.records_of(machine, disk).any(|it| it.node != *node);
         ensure(
-            alias.is_none() || !known || self.policy.mode != Mode::Controller,
+            alias.is_none() || dangles || !known || self.policy.mode != Mode::Controller,
             Rule::UnknownIsNotAbsent,
             format_args!(
                 "{disk} is detached from {machine}, where it is wanted under another name"

@@ -90,7 +90,10 @@ impl World {
         let forgotten = self.api.attachments.iter().filter(|(_, it)| {
             let volume = self.api.volume_behind(&it.source);
             let blocks = |(node, other): (&NodeName, &std::sync::Arc<Volume>)| {
-                *node != it.node && disk_of(other) == disk_of(volume) && !may_share(volume)
+                *node != it.node
+                    && disk_of(other) == disk_of(volume)
+                    && !may_share(volume)
+                    && self.api.attachment_of(node, &other.name).is_some()
             };
             self.policy.mode == Mode::Attacher
                 && it.deleted.is_none()
@@ -187,10 +190,21 @@ impl World {
         let device = |volume| self.cloud.flavor.device_named_after(&disk_of(volume)?);
         let shown = |it: &Volume| self.shown_device(self.api.attachment_of(node, &it.name)?);
         let Some(device) = device(volume).filter(|_| shown(volume).is_none()) else { return false };
+        // One that this node lost, by hand or with its machine, keeps its device while it waits to come back.
+        let displaced = |other: &Volume| {
+            let taken = self.machine_named_by(node).zip(disk_of(other));
+            self.api.attachment_of(node, &other.name).is_some()
+                && taken.is_some_and(|(machine, disk)| {
+                    (self.checker.is_by_hand(&machine, &disk)
+                        || self.machines_ever_behind(node).count() > 1)
+                        && self.cloud.holders(&disk).any(|holder| *holder != machine)
+                        && self.cloud.flavor.device_named_after(&disk).as_ref() == Some(&device)
+                })
+        };
         self.api.wanted().any(|(there, other)| {
             there == node
                 && disk_of(other) != disk_of(volume)
-                && shown(other).as_ref() == Some(&device)
+                && (shown(other).as_ref() == Some(&device) || displaced(other))
         })
     }
 

@@ -69,3 +69,15 @@ fn a_stock_attachment_is_still_known_after_its_volume_got_another_handle() {
     world.run(minutes(1));
     assert_eq!(world.summary().unidentified_attachments, 0);
 }
+
+#[test]
+fn two_names_that_wait_for_one_disk_get_it_together() {
+    let mut world = cluster(ec2());
+    world.add_volume("respelt", cloud_volume("V"));
+    world.set_power("i9", Power::Running);
+    world.attach_by_hand("i9", "v", "0");
+    world.start_pod("p", "n1", &["v", "respelt"]);
+    world.run(seconds(30));
+    world.detach_by_hand("i9", "v");
+    world.within(seconds(20), |w| w.is_mountable("n1", "v") && w.is_mountable("n1", "respelt"));
+}

@@ -125,3 +125,13 @@ fn a_warning_that_names_only_pods_is_kept() {
     world.run(minutes(1));
     assert!(is_warned(&world));
 }
+
+#[test]
+fn commands_that_do_not_fit_an_event_are_left_to_explain() {
+    let mut world = repaired(ec2());
+    world.forget_actions();
+    (0..30).for_each(|n| world.start_pod(&format!("reader-{n}"), "n1", &["v"]));
+    world.run(seconds(1));
+    let message = world.message(world.events("PodRestartNeeded")[0]);
+    assert!(message.ends_with("berth explain pod/p -n db"), "{message}");
+}
