@@ -138,7 +138,8 @@ impl Absences {
             found.retain(is_named);
         }
         if let Some(misses) = self.misses.get_mut(driver) {
-            misses.retain(|(machine, _), _| is_named(machine));
+            // A disk may be asked about from a stand-in machine, which nothing names.
+            misses.retain(|(machine, disk), _| disk.is_some() || is_named(machine));
         }
     }
 }

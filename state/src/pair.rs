@@ -138,16 +138,13 @@ pub(crate) struct Setback {
     /// The cloud's own words, where the cause has no room for them.
     pub message: Option<Failure>,
     pub retry: Retry,
+    /// A call that was only throttled, or had to wait for a holder, has not been tried yet.
+    pub was_tried: bool,
 }
 
 impl Setback {
-    /// A call that was throttled, or that had to wait for a holder, has not been tried yet.
     pub(crate) fn makes_a_retry(&self, direction: Direction) -> bool {
-        self.direction == direction
-            && !matches!(
-                self.cause,
-                Wait::Throttled | Wait::HeldElsewhere(_) | Wait::StillMounted(_)
-            )
+        self.direction == direction && self.was_tried
     }
 }
 

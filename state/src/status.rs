@@ -12,8 +12,8 @@ const STORED_CAUSES: [Wait; 2] = [Wait::NodeFull, Wait::Throttled];
 pub(crate) const REPAIRING: &str = "the disk is not where it was published; repairing";
 
 impl Status {
-    pub(crate) fn shows_repair(&self) -> bool {
-        self.attach_error.as_ref().is_some_and(|error| *error.message == *REPAIRING)
+    pub(crate) fn repair_started(&self) -> Option<Time> {
+        self.attach_error.as_ref().filter(|error| *error.message == *REPAIRING).map(|it| it.time)
     }
 
     /// Anything else, with the finalizer, means that an attach may be under way.

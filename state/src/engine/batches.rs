@@ -241,6 +241,11 @@ impl Engine {
             } = now + cloud.pacing().settling_time;
         }
         let earlier = pair.setback.take().filter(|setback| setback.direction == direction);
+        let was_tried = match cause {
+            Wait::Throttled => earlier.as_ref().is_some_and(|it| it.was_tried),
+            Wait::HeldElsewhere(_) | Wait::StillMounted(_) => false,
+            _ => true,
+        };
         let mut retry = earlier.map_or_else(Retry::default, |setback| setback.retry);
         // Counted from the start, so that following a slow operation is resumed without a gap.
         retry.fail(
@@ -254,7 +259,7 @@ impl Engine {
         );
         retry.at = retry.at.max(earliest);
         let account_in_doubt = !believed && matches!(cause, Wait::MachineGone | Wait::VolumeGone);
-        pair.setback = Some(Box::new(Setback { direction, cause, message, retry }));
+        pair.setback = Some(Box::new(Setback { direction, cause, message, retry, was_tried }));
 
         let (volume, node) = (pair.volume.clone(), key.node.clone());
         self.measure(Measurement::Operation {

@@ -34,7 +34,10 @@ impl Engine {
         };
         let boot = view.node.and_then(|node| node.boot_id.as_ref());
         // A repair shows in the status first, and its process may have ended before the record.
-        let unrecorded = attachment.status.shows_repair() && record.boot.as_ref() == boot;
+        let unrecorded = attachment.status.repair_started().is_some_and(|started| {
+            let counted = record.repairs.last().is_some_and(|at| *at >= started.unix_seconds());
+            !counted && !record.repair_held && record.boot.as_ref() == boot
+        });
         match DeadMount::from_stored(&record.restart_pods, boot) {
             Some(mount) => {
                 let mounts = &mut self.world.actual.record_mut(&key.node).dead_mounts;

@@ -191,12 +191,18 @@ impl Engine {
             view.node_on(holder).is_none()
                 && !view.siblings().any(|other| other.pair.machine() == Some(holder))
         });
-        // Rule 8: another holder of a shared disk may be anybody's.
-        match (holders.pop(), holders.is_empty() && !view.pair.volume.multi_attach) {
+        // Rule 8: the holder may be anybody's if the disk is shared, or was never attached here.
+        let was_attached = view.attachment.is_some_and(|it| it.status.attached);
+        let is_ours = was_attached && holders.len() == 1 && !view.pair.volume.multi_attach;
+        match (holders.pop(), is_ours) {
             (None, _) => self.found_absent(key),
             (Some(machine), true) => {
                 let node_id = view.stock_node_id();
                 self.world.bind(key, Some(Binding { machine, node_id }));
+                // Rule 1: the disk may have been moved, so the Node says nothing of this machine.
+                if let Some(pair) = self.world.actual.pair_mut(key) {
+                    pair.witness = None;
+                }
             }
             (Some(_), false) => {}
         }

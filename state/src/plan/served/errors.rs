@@ -13,7 +13,11 @@ impl Served<'_> {
     pub(super) fn unpublished(&self) -> Status {
         let mut status = self.attachment.status.clone();
         if status.is_cleanly_attached() {
-            status.attach_error = Some(self.error(&Wait::Refused(Failure::new(REPAIRING))));
+            let cause = match self.view.former_machine() {
+                Some(_) => "the node has another machine now; moving the disk to it",
+                None => REPAIRING,
+            };
+            status.attach_error = Some(self.error(&Wait::Refused(Failure::new(cause))));
         }
         status.attached &= self.view.mode() == Mode::Attacher;
         status

@@ -25,6 +25,38 @@ fn an_attachment_whose_node_is_gone_ends_once_the_disk_is_free() {
 }
 
 #[test]
+fn an_attachment_whose_node_is_gone_ends_though_its_disk_was_deleted_too() {
+    let mut world = orphaned(|world| {
+        world.delete_disk_by_hand("i1", "v");
+        world.destroy("i1");
+    });
+    world.delete_pod("p");
+    world.within(minutes(5), |w| w.attachment("n1", "v").is_none());
+}
+
+#[test]
+fn a_deleted_nodes_last_report_frees_no_disk_that_was_moved_to_another_machine() {
+    let mut world = base(Setup { stock_attacher: true, ..azure() });
+    world.api.pvs.edit(&"v".into(), |pv| pv.paused = true);
+    world.api.nodes.edit(&"n1".into(), |node| node.provider_id = None);
+    world.restart(seconds(0));
+    world.delete_pod("p");
+    world.within(minutes(1), |w| w.node("n1").in_use.is_empty());
+    world.set_partitioned("i1", true);
+    world.set_power("i9", Power::Running);
+    world.detach_by_hand("i1", "v");
+    world.attach_by_hand("i9", "v", "0");
+    world.run(seconds(1));
+    world.delete_node("n1");
+    world.run(seconds(1));
+    world.retire_stock_attacher();
+    world.run(minutes(1));
+    world.api.pvs.edit(&"v".into(), |pv| pv.paused = false);
+    world.throughout(minutes(5), |w| w.holds("i9", "v"));
+    assert_eq!(world.wait("n1", "v"), Some(Wait::StillMounted(Holder::Running)));
+}
+
+#[test]
 fn the_machine_that_holds_such_a_disk_keeps_it_until_it_stops_or_is_forced() {
     for way_out in [force, |world: &mut World| world.set_power("i1", Power::Stopped)] {
         let mut world = orphaned(|_| {});

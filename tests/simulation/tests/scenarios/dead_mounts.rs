@@ -90,6 +90,31 @@ fn a_machine_made_again_leaves_no_warning_whether_a_sweep_or_its_boot_shows_that
 }
 
 #[test]
+fn a_new_leader_gives_no_warning_for_a_disk_that_is_on_its_way_to_a_new_machine() {
+    let made_again = |world: &mut World| {
+        world.set_power("i1", Power::Stopped);
+        world.detach_by_hand("i1", "v");
+        world.set_power("i1", Power::Running);
+        "i1"
+    };
+    let replaced = |world: &mut World| {
+        world.destroy("i1");
+        world.add_node("n1", "i3");
+        "i3"
+    };
+    for renew in [made_again, replaced] {
+        let mut world = base(ec2());
+        world.set_duration(Direction::Attach, seconds(40));
+        let machine = renew(&mut world);
+        world.within(minutes(2), |w| !w.attaches().is_empty());
+        world.run(seconds(15));
+        world.restart(seconds(0));
+        world.run(minutes(5));
+        assert!(world.can_write(machine, "v") && !is_warned(&world), "{machine}");
+    }
+}
+
+#[test]
 fn a_disk_that_goes_away_after_a_boot_is_warned_of() {
     let mut world = base(azure());
     world.set_power("i1", Power::Stopped);

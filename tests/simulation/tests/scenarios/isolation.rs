@@ -23,6 +23,18 @@ fn a_retry_goes_after_every_first_attempt() {
     assert_eq!(priorities, [0, Batch::RETRY_PRIORITY]);
 }
 
+#[test]
+fn a_retry_that_was_throttled_is_still_a_retry() {
+    let mut world = cluster(ec2());
+    world.delete_disk_by_hand("i1", "v");
+    world.start_pod("p", "n1", &["v"]);
+    world.run(seconds(5));
+    world.set_rate(Fault::Throttling, 1.0);
+    world.forget_actions();
+    world.within(minutes(2), |w| w.batches().count() == 3);
+    assert!(world.batches().all(|batch| batch.priority == Batch::RETRY_PRIORITY));
+}
+
 /// Starts pods on `n1` for this many new disks, each of which `spoil` makes impossible to attach.
 fn stuck_disks(count: usize, spoil: impl Fn(&mut World, &str)) -> World {
     let mut world = cluster(unverified(ec2()));
