@@ -128,9 +128,15 @@ impl Detaching<'_> {
                     }
                     Err(error) => match (error.kind, &volume) {
                         (Kind::NotAttached, _) => return Ok(Outcome::Detached),
+                        // Rule 6: the engine would take `VolumeGone` for the end of the detach.
                         (Kind::VolumeNotFound, _)
-                            if instance.as_ref().is_some_and(|it| !it.lists(disk)) =>
+                            if instance.as_ref().is_some_and(|it| it.lists(disk)) =>
                         {
+                            return Ok(Outcome::Refused(Failure::new(
+                                "EC2 does not find the volume, but the instance still lists it",
+                            )));
+                        }
+                        (Kind::VolumeNotFound, _) if instance.is_some() => {
                             return Ok(Outcome::Detached);
                         }
                         // An instance on its way out lets go by itself, and never takes the volume back.

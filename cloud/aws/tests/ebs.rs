@@ -310,6 +310,14 @@ async fn a_volume_that_drops_out_of_listings_is_not_taken_for_detached() {
     assert_eq!(ec2.holders(&disk).len(), 1);
 }
 
+#[tokio::test]
+async fn a_volume_that_its_instance_lists_is_not_reported_as_gone() {
+    let (ec2, fixture, machine, _) = one_of_each().await;
+    let disk = fixture.disk_on(&machine);
+    ec2.set_disk_visibility(&disk, Visibility::Unfindable);
+    assert_refused(&fixture.detach(&machine, &disk).await, "the instance still lists it");
+}
+
 /// A provider that gets this body in reply to everything, from a stand-in on loopback.
 async fn always_answered_with(body: String) -> Fixture {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -31,7 +31,7 @@ impl Dialect for AzureDialect {
     fn machine(&self, node: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved> {
         match provider.and_then(|provider| provider.as_str().split_once("://")) {
             Some((scheme, id)) if scheme.eq_ignore_ascii_case("azure") => {
-                self.stored_machine(id).inspect(|machine| self.node_names.confirm(machine))
+                self.stored_machine(id).inspect(|machine| self.node_names.confirm(node, machine))
             }
             _ => self.node_names.guess(node),
         }

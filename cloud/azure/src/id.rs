@@ -57,7 +57,7 @@ impl VmPath {
         is_name(name).then(|| Self { pool, name: lower_case(name) })
     }
 
-    /// Stands for a node's VM that cannot be told. No real VM has a bracket in its name.
+    /// A placeholder for a node whose VM is unknown. No real VM has a bracket in its name.
     pub(crate) fn stand_in(group: &ResourceGroup, node: &str) -> Option<Self> {
         let node: String = node.chars().take(LONGEST_NAME - 2).collect();
         Self::standalone(group, &format!("({node})"))

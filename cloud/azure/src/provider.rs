@@ -60,7 +60,11 @@ impl Provider for Azure {
         machine: &MachineId,
         disks: &[DiskId],
     ) -> Vec<(DiskId, Reading<Location>)> {
-        verify::locate(&self.arm, machine, disks).await
+        if self.dialect.node_names.is_guess(machine) {
+            verify::locate_from_guess(&self.arm, machine, disks).await
+        } else {
+            verify::locate(&self.arm, machine, disks).await
+        }
     }
 
     async fn power(&self, machines: &[MachineId]) -> Vec<(MachineId, Reading<Power>)> {

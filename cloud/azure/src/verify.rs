@@ -79,6 +79,26 @@ pub(crate) async fn locate(
     readings
 }
 
+/// Rule 6: if no VM has the node's name, the one that holds the disk may be the node's own.
+pub(crate) async fn locate_from_guess(
+    arm: &Arm,
+    machine: &MachineId,
+    disks: &[DiskId],
+) -> Vec<(DiskId, Reading<Location>)> {
+    let is_held = |reading: &Reading<Location>| matches!(reading, Reading::Found(Location::Elsewhere(holders)) if !holders.is_empty());
+    let mut readings = locate(arm, machine, disks).await;
+    if readings.iter().any(|(_, it)| is_held(it))
+        && !matches!(read_vm(arm, machine).await, Ok(Some(_)))
+    {
+        for (_, reading) in readings.iter_mut().filter(|(_, it)| is_held(it)) {
+            *reading = Reading::Unknown(Failure::new(
+                "no VM of the node's name was found, and another VM holds the disk; set the node's providerID",
+            ));
+        }
+    }
+    readings
+}
+
 async fn read_vm(arm: &Arm, machine: &MachineId) -> Lookup<Vm> {
     let path = vm_path(machine.as_str()).map_err(|why| ArmError::NotSent(Failure::new(why)))?;
     if path.is_stand_in() {

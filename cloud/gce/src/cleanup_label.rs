@@ -17,7 +17,7 @@ use crate::model::Disk;
 
 const LABEL: &str = "volume-publish-status-gke-io";
 const NEVER_USED: &str = "provisioning";
-/// The driver's word, which it never changes to "attached".
+/// The driver sets this value when it attaches a disk, and leaves it afterwards.
 const USED: &str = "attaching";
 
 /// The driver labels every new disk or none, so a sample tells.
@@ -61,7 +61,7 @@ pub(crate) async fn replace(
     .into())
 }
 
-/// For a disk that was attached with the label still on. It is about to lose its claim, if ever.
+/// Replaces the label of a detached disk that still has it, since its claim may be deleted next.
 pub(crate) async fn replace_after_use(api: &Api, disk: &DiskId) {
     let rank = Urgency::Background.into();
     let Ok(path) = DiskPath::parse(disk.as_str()) else { return };

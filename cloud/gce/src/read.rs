@@ -1,10 +1,12 @@
 //! Verification, power, and the fresh read of single disks.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use berth_provider::{Rank, read_in_groups, read_power_in_groups};
 use berth_state::{DiskId, Location, MachineId, Power, Reading, Slot};
 use futures::future::join_all;
+use tokio::time::timeout;
 
 use crate::api::{Api, Error, Operation};
 use crate::id::{DiskPath, InstancePath};
@@ -13,6 +15,11 @@ use crate::model::Instance;
 /// Up to this many instances of a zone are read one by one, since a listing also holds every
 /// other instance of the project there.
 const MAX_SINGLE_READS: usize = 2;
+/// A zone with thousands of instances takes longer to list than a power read may last. After this
+/// long, the instances are read one by one.
+const LONGEST_POWER_LISTING: Duration = Duration::from_secs(4);
+/// That many reads after each such wait take half of the default read budget.
+const MAX_READS_AFTER_SLOW_LISTING: usize = 20;
 
 pub(crate) async fn slots(
     api: &Api,
@@ -29,7 +36,14 @@ pub(crate) async fn slots(
 pub(crate) async fn power(api: &Api, machines: &[MachineId]) -> Vec<(MachineId, Reading<Power>)> {
     let read = |_, paths: Vec<InstancePath>| async move {
         let was_listed = paths.len() > MAX_SINGLE_READS;
-        let instances = in_zone(api, &paths, Rank::SHARED).await;
+        let listing = in_zone(api, &paths, Rank::SHARED);
+        let instances = if was_listed && paths.len() <= MAX_READS_AFTER_SLOW_LISTING {
+            let listed = timeout(LONGEST_POWER_LISTING, listing).await;
+            // Each instance that the listing has not shown is read below.
+            listed.unwrap_or_else(|_| vec![Reading::NotFound; paths.len()])
+        } else {
+            listing.await
+        };
         // A missing instance may be fenced, so a listing's silence is not enough.
         let confirmed = paths.iter().zip(instances).map(|(path, instance)| async move {
             match instance {

@@ -9,9 +9,11 @@ use crate::{Rank, Urgency, lock};
 
 /// The number of disks in progress for each machine that has any.
 #[derive(Default)]
+#[non_exhaustive]
 pub struct Backlogs(Mutex<HashMap<MachineId, usize>>);
 
-/// A batch counts until this is dropped.
+/// A batch counts towards its machine's backlog until this is dropped.
+#[non_exhaustive]
 pub struct InProgress<'a> {
     backlogs: &'a Backlogs,
     batch: &'a Batch,

@@ -1,11 +1,16 @@
 //! The call budget of one cloud account: a share of each quota, a bound on calls in flight, and
 //! a pause when the cloud throttles.
 
+use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use berth_state::{Failure, Outcome};
+use governor::RateLimiter;
+use governor::clock::Clock;
+use governor::middleware::NoOpMiddleware;
+use governor::state::{InMemoryState, NotKeyed};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -150,7 +155,7 @@ impl Budget {
             account: self.0.clone(),
             access: quota.access,
             queue: Queue::default(),
-            rate: settings.enabled.then(|| Rate::new(quota, share)),
+            rate: share_of(quota, share).filter(|_| settings.enabled),
             pause: self.0.pause.clone(),
         }
     }
@@ -161,33 +166,27 @@ impl Budget {
     }
 }
 
-/// Berth's share of a quota, on tokio's clock so that tests can skip the waiting.
-struct Rate {
-    per_token: Duration,
-    burst: Duration,
-    full_at: Mutex<Instant>,
+/// Lets tests skip the waiting.
+struct TokioClock;
+
+impl Clock for TokioClock {
+    type Instant = std::time::Instant;
+
+    fn now(&self) -> Self::Instant {
+        Instant::now().into_std()
+    }
 }
 
-impl Rate {
-    fn new(quota: Quota, share: f64) -> Self {
-        let per_token = Duration::try_from_secs_f64(1.0 / (quota.refill_per_second * share))
-            .map_or(LONGEST_QUEUEING, |time| time.min(LONGEST_QUEUEING));
-        let tokens = (f64::from(quota.capacity) * share) as u32;
-        Self {
-            per_token,
-            burst: per_token * tokens.saturating_sub(1),
-            full_at: Mutex::new(Instant::now()),
-        }
-    }
+type Rate = RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<std::time::Instant>>;
 
-    /// Takes a token, and says how long to wait for it.
-    fn take(&self) -> Duration {
-        let now = Instant::now();
-        let mut full_at = lock(&self.full_at);
-        let debt = full_at.saturating_duration_since(now);
-        *full_at = now + debt + self.per_token;
-        debt.saturating_sub(self.burst)
-    }
+/// Berth's share of a quota, or `None` if it refills at once.
+fn share_of(quota: Quota, share: f64) -> Option<Rate> {
+    let per_token = Duration::try_from_secs_f64(1.0 / (quota.refill_per_second * share))
+        .map_or(LONGEST_QUEUEING, |time| time.min(LONGEST_QUEUEING));
+    let burst = NonZeroU32::new((f64::from(quota.capacity) * share) as u32);
+    let rate =
+        governor::Quota::with_period(per_token)?.allow_burst(burst.unwrap_or(NonZeroU32::MIN));
+    Some(Rate::direct_with_clock(rate, TokioClock))
 }
 
 /// One of an account's quotas. Calls that wait for it go in order of [`Rank`].
@@ -217,9 +216,8 @@ impl Bucket {
         let queued = async {
             let _turn = self.queue.turn(rank).await?;
             self.wait_out_pause().await;
-            match self.rate.as_ref().map(Rate::take) {
-                None | Some(Duration::ZERO) => {}
-                Some(wait) => tokio::time::sleep(wait).await,
+            while let Some(Err(empty)) = self.rate.as_ref().map(Rate::check) {
+                sleep_until(empty.earliest_possible().into()).await;
             }
             // Keep the turn until there is room, so that urgency also orders this wait.
             self.account.in_flight.acquire().await.ok().map(drop)

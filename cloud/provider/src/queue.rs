@@ -28,13 +28,14 @@ pub enum Urgency {
 
 /// A call's place in a queue: by urgency, and then the machine with the least work goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Rank {
     urgency: Urgency,
     backlog: usize,
 }
 
 impl Rank {
-    /// Of a read that serves many waiting pods.
+    /// The rank of a read that serves many waiting pods.
     pub const SHARED: Self = Self::new(Urgency::Shared, 0);
 
     /// `backlog` is how many disks the call's machine has in progress.

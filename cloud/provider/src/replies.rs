@@ -17,13 +17,14 @@ pub const MAX_RESOURCE_BYTES: usize = 4 << 20;
 /// A page of 1,000 VMs with 64 disks each is about half of this.
 pub const MAX_PAGE_BYTES: usize = 64 << 20;
 
-/// The bound on calls in flight is enough for replies up to this size.
+/// Replies up to this size never wait, since the bound on calls in flight limits their sum.
 const LARGEST_SMALL_REPLY: usize = 1 << 20;
 const LARGE_REPLIES_AT_ONCE: usize = 2;
 const LONGEST_WAIT_FOR_ROOM: Duration = Duration::from_secs(60);
 
 /// Reads the bodies of one cloud's replies, and lets only a few large ones into memory at a time.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct BodyReader {
     room: Arc<Semaphore>,
 }

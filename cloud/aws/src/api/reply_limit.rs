@@ -10,9 +10,9 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use xmlparser::{ElementEnd, Token, Tokenizer};
 
-/// 200 instances with every volume, address and tag that they can have.
+/// Enough for 200 instances, each with over 1,000 volumes, addresses and tags.
 const MAX_ITEMS: usize = 250_000;
-/// An instance lies this deep. The SDK takes kilobytes for one, however short its XML.
+/// Instances are nested this deep in a reply. The SDK takes kilobytes for each, however short its XML.
 const DEPTH_OF_RESOURCES: usize = 5;
 /// 200 volumes with every attachment and tag that they can have.
 const MAX_RESOURCES: usize = 15_000;

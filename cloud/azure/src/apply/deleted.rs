@@ -1,26 +1,27 @@
 //! Entries for disks that were deleted. Azure refuses a VM's updates for as long as it lists one.
 //!
 //! Removing the entry of a disk that does exist would detach it. So an update must have been refused
-//! for a missing disk, the VM must not say that it holds the disk, and a read of the disk, made after
-//! that of the VM, must not find it.
+//! for a missing disk, neither the VM nor Kubernetes may say that the disk is attached, and a read of
+//! the disk, made after that of the VM, must not find it.
 
 use std::collections::BTreeSet;
 
 use berth_provider::Rank;
-use berth_state::DiskId;
+use berth_state::{Batch, DiskId};
 use futures::future::join_all;
 
 use super::change::{Action, Change};
 use super::plan::{Plan, Purpose};
+use super::task::Task;
 use crate::arm::{Arm, Rejection};
 use crate::id::DiskPath;
-use crate::model::{DataDisk, Provisioning, Vm};
+use crate::model::{DataDisk, Lun, Provisioning, Vm};
 
 /// The listed disks that Azure has called missing during one batch.
 #[derive(Default)]
 pub(super) struct Suspects {
     named: BTreeSet<DiskId>,
-    /// Reads confirmed none of them.
+    /// None of them may be removed, so the work goes on until Azure names another.
     are_cleared: bool,
 }
 
@@ -41,9 +42,17 @@ impl Suspects {
         !self.are_cleared && vm.is_idle() && self.named.iter().any(|disk| vm.entry(disk).is_some())
     }
 
-    /// The update that removes those that are really gone, if any is.
-    pub(super) async fn removal(&mut self, arm: &Arm, vm: &Vm, rank: Rank) -> Option<Plan> {
-        let suspects = vm.data_disks.iter().filter_map(|entry| self.suspect(entry));
+    /// The update that removes the entries of the disks that are really gone, if there are any.
+    pub(super) async fn removal(
+        &mut self,
+        arm: &Arm,
+        vm: &Vm,
+        batch: &Batch,
+        tasks: &[Task<'_>],
+        rank: Rank,
+    ) -> Option<Plan> {
+        let unused = vm.data_disks.iter().filter(|entry| !may_be_mounted(entry, batch, tasks));
+        let suspects = unused.filter_map(|entry| self.suspect(vm, entry));
         let reads = suspects.map(async |disk| {
             let is_gone = matches!(arm.disk(&disk, rank).await, Ok(None));
             is_gone.then_some(Change { disk, action: Action::Remove })
@@ -58,11 +67,20 @@ impl Suspects {
     }
 
     /// Azure names one disk at a time, so every other whose attach has failed is read too.
-    fn suspect(&self, entry: &DataDisk) -> Option<DiskPath> {
+    fn suspect(&self, vm: &Vm, entry: &DataDisk) -> Option<DiskPath> {
         let disk = entry.disk.as_ref().filter(|disk| match entry.provisioning {
             Some(provisioning) => provisioning == Provisioning::Failed,
-            None => self.named.contains(*disk),
+            None => self.named.contains(*disk) && !vm.vouches_for(entry),
         })?;
         DiskPath::parse(disk.as_str())
     }
+}
+
+/// Rule 6: one outage can fail both the update and the read. So an entry whose LUN Kubernetes shows
+/// stays, unless this batch detaches its disk or retries its failed attach.
+fn may_be_mounted(entry: &DataDisk, batch: &Batch, tasks: &[Task<'_>]) -> bool {
+    let is_published = batch.reserved.iter().any(|device| Lun::of(device) == Some(entry.lun));
+    let own_task = tasks.iter().find(|task| entry.disk.as_ref() == Some(task.id()));
+    let has_failed = entry.provisioning == Some(Provisioning::Failed);
+    is_published && own_task.is_none_or(|task| task.is_attach() && !has_failed)
 }

@@ -98,8 +98,9 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// Each round finishes a task, sends one of a bounded number of updates, clears the suspects
-    /// that an update named, or is part of a bounded wait. An error is the outcome of every task that is left.
+    /// Each round finishes a task, sends one of a bounded number of updates, checks the disks that
+    /// an update called missing, or is part of a bounded wait. An error is the outcome of every task
+    /// that is left.
     async fn round(&mut self) -> Result<(), Outcome> {
         let vm = match self.look().await {
             Ok(Some(vm)) => vm,
@@ -113,7 +114,8 @@ impl Job<'_> {
         let (plan, had_to_read) = self.decide(&vm).await;
         match plan {
             Some(_) if self.sender.suspects.may_block(&vm) => {
-                match self.sender.suspects.removal(self.arm, &vm, self.rank).await {
+                let suspects = &mut self.sender.suspects;
+                match suspects.removal(self.arm, &vm, self.batch, &self.tasks, self.rank).await {
                     Some(removal) => self.send(&vm, removal).await,
                     None => Ok(()),
                 }

@@ -253,8 +253,8 @@ fn names_a_listed_disk(rejection: &Rejection, vm: &Vm) -> bool {
 fn blocked(plan: &Plan, cause: &dyn std::fmt::Display) -> Outcome {
     let names: Vec<_> = plan.changes.iter().map(|change| change.disk.name.as_str()).collect();
     Outcome::Refused(Failure::new(format!(
-        "the VM takes no update while it lists deleted disks ({}); remove them from its data disks, \
-         which Berth could not: {cause}",
+        "Azure refuses the VM's updates because it lists deleted disks ({}); remove those entries \
+         from the VM by hand, since Berth's attempt failed: {cause}",
         names.join(", ")
     )))
 }

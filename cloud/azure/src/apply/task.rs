@@ -178,7 +178,7 @@ impl<'a> Task<'a> {
         // The disk may be mounted, so the entry is cleared only if the disk itself denies it.
         self.with_disk(|disk| match disk {
             Some(disk) if disk.may_be_held_by(scene.machine) => Step::Reapply,
-            // Rule 6: not finding it denies nothing. If it was deleted, the update says so.
+            // Rule 6: a read that misses the disk proves nothing. An update tells if it was deleted.
             None if entry.provisioning != Some(Provisioning::Failed) => Step::Reapply,
             _ => Step::Clear,
         })

@@ -197,7 +197,7 @@ fn used_up_policies(reply: &Reply) -> impl Iterator<Item = &str> {
     policies.filter_map(|policy| policy.trim().strip_suffix(";0"))
 }
 
-/// Such a quota counts only calls of this one's kind. Other throttling may be about any.
+/// A quota that the reply names counts only calls of the same kind, so only those need to pause.
 fn names_a_used_up_quota(reply: &Reply) -> bool {
     used_up_policies(reply).next().is_some()
         || reply.header("x-ms-ratelimit-remaining-subscription-writes") == Some("0")

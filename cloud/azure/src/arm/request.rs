@@ -1,7 +1,7 @@
 //! Requests, as `azure_mgmt_compute` writes them.
 //!
-//! The SDK never sends one. Its transport hands each request back as a [`Draft`], because its
-//! pipeline would log the token and lose `Retry-After`, and its pollers report success too early.
+//! The SDK only builds requests, because its pipeline would log the token and lose `Retry-After`,
+//! and its pollers report success too early. Its transport hands each one back as a [`Draft`].
 
 use std::sync::Arc;
 

@@ -114,7 +114,7 @@ struct Sources<'a> {
     /// Where the file came from, for messages.
     origin: Option<String>,
     file: File,
-    /// Nobody named this file, so it must not displace an identity that the environment gives.
+    /// True for the Secret that is read by default. The environment's identity goes before its own.
     prefers_environment: bool,
 }
 

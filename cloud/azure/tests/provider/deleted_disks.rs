@@ -1,8 +1,10 @@
 //! VMs that list a disk which no longer exists.
 
+use std::collections::BTreeSet;
+
 use berth_contract::TestHost;
 use berth_sim::{CallKind, Cloud, DeltaCall, Disk, Fault, FaultRule, Machine, Quirks, VmKind};
-use berth_state::Outcome;
+use berth_state::{Batch, Device, Outcome};
 
 use crate::support::{Azure, assert_refused, in_every_azure};
 
@@ -40,10 +42,13 @@ async fn deleted_disks_are_removed_and_the_work_goes_on() {
 async fn work_on_the_deleted_disk_itself_ends() {
     in_every_azure(async |azure| {
         let node = azure.node(8);
-        let disk = azure.arm.leave_deleted_entry(&node).unwrap();
-        assert_eq!(azure.detach(&node, &disk).await, Outcome::Detached);
-        let disk = azure.arm.leave_deleted_entry(&node).unwrap();
-        assert_eq!(azure.attach(&node, &disk).await, Outcome::VolumeGone);
+        let reserved = BTreeSet::from([Device::new("0")]);
+        let disk = [azure.arm.leave_deleted_entry(&node).unwrap()];
+        let detach = Batch { reserved: reserved.clone(), ..azure.batch(&node, &[], &disk) };
+        assert_eq!(azure.apply_one(&detach).await, Outcome::Detached);
+        let disk = [azure.arm.leave_deleted_entry(&node).unwrap()];
+        let attach = Batch { reserved, ..azure.batch(&node, &disk, &[]) };
+        assert_eq!(azure.apply_one(&attach).await, Outcome::VolumeGone);
         assert_eq!(listed(&azure, &node), []);
     })
     .await;
@@ -75,6 +80,36 @@ async fn a_disk_that_is_called_missing_stays_if_a_read_or_the_vm_says_otherwise(
     }
 }
 
+/// An outage in which both the update and the read miss a mounted disk that has no status.
+async fn with_a_mounted_disk_missed() -> (Azure, Machine, Disk, Disk) {
+    let quirks = Quirks { omits_disk_statuses: true, ..Quirks::none() };
+    let azure = Azure::start(VmKind::Standalone, quirks, TestHost::new()).await;
+    let (node, arriving) = (azure.node(8), azure.arm.add_disk());
+    let mounted = azure.disk_on(&node);
+    azure.arm.refuse_disk(&arriving, 404, "NotFound", &format!("No disk {}", mounted.handle));
+    azure.arm.set_disk_unfindable(&mounted, true);
+    (azure, node, mounted, arriving)
+}
+
+#[tokio::test]
+async fn a_disk_that_is_not_found_stays_on_a_vm_whose_last_update_succeeded() {
+    let (azure, node, mounted, arriving) = with_a_mounted_disk_missed().await;
+    assert_refused(&azure.attach(&node, &arriving).await, "NotFound");
+    assert_eq!(listed(&azure, &node), [mounted]);
+}
+
+#[tokio::test]
+async fn a_disk_that_is_not_found_stays_while_its_lun_is_published() {
+    let (azure, node, mounted, arriving) = with_a_mounted_disk_missed().await;
+    azure.arm.leave_failed_entry(&node, &azure.arm.add_disk()).unwrap();
+    let mut batch = azure.batch(&node, &[arriving], &[]);
+    batch.reserved.insert(azure.device(&node, &mounted).unwrap());
+
+    assert_refused(&azure.apply_one(&batch).await, "NotFound");
+
+    assert!(listed(&azure, &node).contains(&mounted));
+}
+
 #[tokio::test]
 async fn a_removal_that_is_forbidden_names_the_disk_and_the_way_out() {
     let azure = where_every_update_is_blocked().await;
@@ -83,7 +118,7 @@ async fn a_removal_that_is_forbidden_names_the_disk_and_the_way_out() {
     azure.arm.inject(FaultRule::new(Fault::Forbidden).on(CallKind::Detach));
     let outcome = azure.attach(&node, &disk).await;
     assert_refused(&outcome, deleted.handle.rsplit('/').next().unwrap());
-    assert_refused(&outcome, "remove them from its data disks");
+    assert_refused(&outcome, "remove those entries from the VM by hand");
 
     azure.arm.detach_by_hand(&node, &deleted);
     assert_eq!(azure.attach(&node, &disk).await, azure.truly_attached(&node, &disk));

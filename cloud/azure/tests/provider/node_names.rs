@@ -41,6 +41,34 @@ async fn other_vms_do_not_vouch_for_one_that_only_a_name_points_to() {
 }
 
 #[tokio::test]
+async fn a_disk_is_not_called_lost_because_no_vm_has_its_nodes_name() {
+    let azure = with_vm_type("").await;
+    let disk = [azure.disk_id(&azure.disk_on(&azure.arm.add_machine("named-otherwise", 8)))];
+    let guessed = without_provider_id(&azure, "n1").unwrap();
+    let locate = async || azure.provider.locate(&guessed, &disk).await.remove(0).1;
+    assert!(matches!(locate().await, Reading::Unknown(why) if why.0.contains("providerID")));
+    azure.arm.add_machine("n1", 8);
+    assert!(matches!(locate().await, Reading::Found(Location::Elsewhere(_))));
+}
+
+#[tokio::test]
+async fn a_node_that_registers_again_is_not_moved_to_the_vm_of_its_name() {
+    let azure = with_vm_type("").await;
+    let dialect = azure.provider.dialect();
+    let register_on = |vm: &Machine| {
+        dialect.machine(&"n1".into(), Some(&vm.provider_id.as_str().into())).unwrap()
+    };
+    let [namesake, own] = ["n1", "flex_1a2b3c4d"].map(|name| azure.arm.add_machine(name, 8));
+
+    register_on(&own);
+    let refusal = without_provider_id(&azure, "n1").unwrap_err();
+    assert!(refusal.0.contains("set the providerID"), "{refusal}");
+
+    let machine = register_on(&namesake);
+    assert_eq!(without_provider_id(&azure, "n1"), Ok(machine));
+}
+
+#[tokio::test]
 async fn a_name_like_those_in_a_scale_set_is_refused_until_the_advice_is_followed() {
     let refusal = without_provider_id(&with_vm_type("").await, "pool00000a").unwrap_err();
     assert!(refusal.0.contains("set vmType to standard"), "{refusal}");

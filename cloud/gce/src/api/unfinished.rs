@@ -1,4 +1,4 @@
-//! The operations under way in a zone. Listing them is dear, so callers share one listing.
+//! The operations under way in a zone. Listing them costs much quota, so callers share a listing.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};

@@ -245,7 +245,7 @@ fn device(name: &str, is_regional: bool) -> Device {
     if is_regional { Device::new(format!("{name}_regional")) } else { Device::new(name) }
 }
 
-/// A number has one spelling.
+/// Refuses a sign or a leading zero, so that one project has one spelling.
 fn parse_number(text: &str) -> Option<u64> {
     text.parse().ok().filter(|number: &u64| number.to_string() == text)
 }

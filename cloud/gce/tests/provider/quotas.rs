@@ -62,3 +62,11 @@ async fn a_throttled_project_holds_up_no_power_read_in_another() {
     let readings = google.power_all(&nodes).await;
     assert!(matches!(readings[..], [Reading::Unknown(_), Reading::Found(_)]), "{readings:?}");
 }
+
+#[tokio::test]
+async fn a_zone_whose_listing_is_slow_still_gives_its_power_states() {
+    let google = Google::start().await;
+    let nodes = ["a", "b", "c"].map(|name| google.node(name));
+    google.gce.inject(FaultRule::new(Fault::Delay(Duration::from_secs(1800))).times(1));
+    assert_eq!(google.power_all(&nodes).await, vec![Reading::Found(Power::Running); 3]);
+}

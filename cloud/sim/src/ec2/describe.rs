@@ -225,7 +225,7 @@ fn is_listed(view: &impl View, query: &Query) -> bool {
     match view.visibility() {
         Visibility::Listed => true,
         Visibility::Managed => query.includes_managed,
-        Visibility::Unlisted => false,
+        Visibility::Unlisted | Visibility::Unfindable => false,
     }
 }
 

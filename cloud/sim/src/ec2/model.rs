@@ -86,7 +86,7 @@ impl From<Power> for InstanceState {
     }
 }
 
-/// Which listings show an instance or a volume. Attaches and detaches reach it all the same.
+/// Which listings show an instance or a volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Visibility {
@@ -94,7 +94,10 @@ pub enum Visibility {
     Listed,
     /// Only those with `IncludeManagedResources`, as where an account hides what AWS manages.
     Managed,
+    /// None. Attaches and detaches reach it all the same.
     Unlisted,
+    /// None, and a detach of such a volume answers that it does not exist.
+    Unfindable,
 }
 
 pub(super) struct Instance {

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use super::{
-    error::{Error, Result},
-    model::{Attachment, Instance, InstanceState, Phase, attachment_point},
+    error::{Error, Resource, Result},
+    model::{Attachment, Instance, InstanceState, Phase, Visibility, attachment_point},
     region::Region,
     request::{Attach, Detach},
 };
@@ -94,6 +94,9 @@ impl Region {
     fn attachment_meant_by(&self, request: &Detach) -> Result<&Attachment> {
         let id = &request.volume;
         let volume = self.volume(id)?;
+        if volume.visibility == Visibility::Unfindable {
+            return Err(Resource::Volume.not_found(&[id]));
+        }
         match &request.instance {
             Some(instance) => _ = self.instance(instance)?,
             None if volume.multi_attach => return Err(Error::missing("InstanceId")),
