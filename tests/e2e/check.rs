@@ -1,8 +1,8 @@
 //! What `berth check` must find before a cluster is migrated.
 
-use berth_sim::{Ec2, VmKind};
+use berth_sim::{Arm, Ec2, VmKind};
 use berth_tests::paths::PVS;
-use berth_tests::{Finished, Scene, User, output_of};
+use berth_tests::{Finished, Scene, User, eventually, output_of};
 use serde_json::{Value, json};
 
 const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
@@ -66,11 +66,47 @@ async fn the_guides_controllers_flag_passes_and_one_that_enables_nothing_fails()
 
     let list = flag.trim_start_matches("--controllers=");
     let stock = scene.plane.controller_manager(&[list]);
-    berth_tests::eventually("the other controllers run", async || {
+    eventually("the other controllers run", async || {
         scene.api.get("/api/v1/namespaces/default/serviceaccounts", "default").await.is_object()
     })
     .await;
     drop(stock);
+}
+
+#[tokio::test]
+async fn a_controller_manager_that_runs_nothing_fails_beside_one_that_is_unchanged() {
+    let scene = Scene::aws().await;
+    let off = format!("--controllers=-{}", crate::STOCK_CONTROLLER);
+    for (name, flag) in [("changed", off.as_str()), ("unchanged", "--v=2")] {
+        add_system_pod(&scene, json!({"name": name}), "kube-controller-manager", &[flag]).await;
+    }
+    let output = check(&scene, &["--mode=attacher"]).await;
+    assert_reports(&output, 1, "FAIL", " changed runs no controller at all");
+}
+
+#[tokio::test]
+async fn a_service_account_that_may_not_read_the_clouds_secret_is_named() {
+    let scene = Scene::azure(VmKind::Standalone).await;
+    let config = json!({"tenantId": Arm::TENANT_ID, "aadClientId": Arm::CLIENT_ID, "aadClientSecret": Arm::CLIENT_SECRET});
+    let secret =
+        json!({"metadata": {"name": "azure"}, "stringData": {"cloud-config": config.to_string()}});
+    scene.api.create("/api/v1/namespaces/kube-system/secrets", secret).await;
+    let flags = ["--azure-config-secret=kube-system/azure", "--service-account=berth", "-n=berth"];
+    let words = "may not get the Secret kube-system/azure";
+    assert_reports(&check(&scene, &flags).await, 1, "warn", words);
+
+    let rbac = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system";
+    let rule = json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"], "resourceNames": ["azure"]});
+    let role = json!({"metadata": {"name": "berth"}, "rules": [rule]});
+    scene.api.create(&format!("{rbac}/roles"), role).await;
+    let binding = json!({
+        "metadata": {"name": "berth"},
+        "roleRef": {"kind": "Role", "name": "berth"},
+        "subjects": [{"kind": "ServiceAccount", "name": "berth", "namespace": "berth"}],
+    });
+    scene.api.create(&format!("{rbac}/rolebindings"), binding).await;
+    eventually("the right is found", async || !check(&scene, &flags).await.stdout.contains(words))
+        .await;
 }
 
 on_every_cloud!(a_volume_that_berth_would_refuse_fails_the_check);

@@ -7,18 +7,19 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 use berth_state::Version;
 use bytes::Bytes;
+use kube::core::params::ListParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tracing::debug;
 
-use super::api::{Api, Error, MAX_REPLY_BYTES, REQUEST_TIMEOUT, Request, escape};
+use super::api::{Api, Error, MAX_REPLY_BYTES, REQUEST_TIMEOUT, Request};
 use super::slim::{self, ListMeta};
 
-const PAGE_SIZE: usize = 500;
+const PAGE_SIZE: u32 = 500;
 /// A page past either limit is asked for again with fewer objects.
 const PAGE_BYTES: usize = 32 << 20;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_OBJECTS: usize = 5_000_000;
+const MAX_OBJECTS: u32 = 5_000_000;
 /// As many as client-go makes.
 const RETRIES_WHEN_THROTTLED: usize = 10;
 
@@ -33,9 +34,9 @@ pub(crate) struct Pager<'a> {
     collection: &'a str,
     selector: Selector<'a>,
     token: String,
-    size: usize,
+    size: u32,
     /// Counts what was asked for, so that a server that sends empty pages meets the limit too.
-    objects: usize,
+    objects: u32,
 }
 
 pub(crate) struct Page {
@@ -85,11 +86,11 @@ impl<'a> Pager<'a> {
     }
 
     async fn fetch(&self) -> Result<Bytes, Error> {
-        let mut path =
-            format!("{}?limit={}&continue={}", self.collection, self.size, escape(&self.token));
+        let mut query = ListParams::default().limit(self.size).continue_token(&self.token);
         if let Selector::Fields(fields) = self.selector {
-            path += &format!("&fieldSelector={}", escape(fields));
+            query = query.fields(fields);
         }
+        let path = list_path(self.collection, &query)?;
         // A page of one object cannot be split.
         let limit = if self.size > 1 { PAGE_BYTES } else { MAX_REPLY_BYTES };
         (|| self.api.call_now(Request::get(path.clone()).reply_limit(limit), PAGE_TIMEOUT))
@@ -102,6 +103,11 @@ impl<'a> Pager<'a> {
 
 /// The version that a list would have now, for the price of one object.
 pub(crate) async fn current_version(api: &Api, collection: &str) -> Result<Version, Error> {
-    let request = Request::get(format!("{collection}?limit=1"));
+    let request = Request::get(list_path(collection, &ListParams::default().limit(1))?);
     Ok(slim::version_of(&api.call_now(request, REQUEST_TIMEOUT).await?)?)
+}
+
+fn list_path(collection: &str, query: &ListParams) -> Result<String, Error> {
+    let request = kube::core::Request::new(collection).list(query);
+    Ok(request.map_err(|error| Error::unreachable(&error))?.uri().to_string())
 }

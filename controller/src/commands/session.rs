@@ -1,11 +1,11 @@
 //! What every one-shot command gathers: the cluster, the clouds, and what Berth's leader has posted.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use async_trait::async_trait;
-use berth_provider::{BudgetSettings, CallResult, Host, Provider, SecretKey};
+use berth_provider::{BudgetSettings, CallResult, Host, Provider, SecretKey, lock};
 use berth_state::*;
 
 use super::leases::{self, Leader};
@@ -23,6 +23,8 @@ pub(super) struct Session {
     pub providers: BTreeMap<DriverName, Arc<dyn Provider>>,
     /// Why each cloud that was asked for cannot be used.
     pub unusable_clouds: Vec<String>,
+    /// The Secrets from which the providers took their configuration.
+    pub secrets: Vec<SecretKey>,
     pub policy: Policy,
     pub leader: Result<Option<Leader>, api::Error>,
     pub clock: Clock,
@@ -31,6 +33,7 @@ pub(super) struct Session {
 struct ReadOnly {
     budget: BudgetSettings,
     api: Api,
+    secrets_found: Mutex<Vec<SecretKey>>,
 }
 
 #[async_trait]
@@ -46,7 +49,11 @@ impl Host for ReadOnly {
     fn record_call(&self, _: &'static str, _: CallResult) {}
 
     async fn read_secret(&self, key: &SecretKey) -> Result<Option<Vec<u8>>, Failure> {
-        secrets::read(&self.api, key).await
+        let secret = secrets::read(&self.api, key).await?;
+        if secret.is_some() {
+            lock(&self.secrets_found).push(key.clone());
+        }
+        Ok(secret)
     }
 }
 
@@ -56,9 +63,13 @@ impl Session {
         let namespace = flags.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let api = Api::new(config, &flags.cluster)?;
         let (mut providers, mut unusable_clouds) = (BTreeMap::new(), Vec::new());
+        let host = Arc::new(ReadOnly {
+            budget: flags.clouds.budget(),
+            api: api.clone(),
+            secrets_found: Mutex::default(),
+        });
         for name in flags.clouds.enabled() {
-            let host = ReadOnly { budget: flags.clouds.budget(), api: api.clone() };
-            match flags.clouds.connect(name, Arc::new(host)).await {
+            match flags.clouds.connect(name, host.clone()).await {
                 Ok(provider) => drop(providers.insert(provider.dialect().driver(), provider)),
                 Err(error) => unusable_clouds.push(format!("{error:#}")),
             }
@@ -70,7 +81,8 @@ impl Session {
         };
         policy.mode = flags.mode.unwrap_or(policy.mode);
         let clock = Clock::start();
-        Ok(Self { api, namespace, providers, unusable_clouds, policy, leader, clock })
+        let secrets = lock(&host.secrets_found).clone();
+        Ok(Self { api, namespace, providers, unusable_clouds, secrets, policy, leader, clock })
     }
 
     pub(super) async fn inspect(&self) -> anyhow::Result<Inspection> {

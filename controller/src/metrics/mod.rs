@@ -158,12 +158,9 @@ fn register<M: prometheus_client::registry::Metric + Clone + Default>(
     metric
 }
 
-/// Values come from the cluster, and must not be able to end their own quotes.
+/// The encoder escapes quotes, backslashes and line breaks.
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
-    let harmless = |value: &str| {
-        shortened(value).replace(|c: char| c.is_control() || c == '"' || c == '\\', "_")
-    };
-    pairs.into_iter().map(|(name, value)| (name, harmless(value))).collect()
+    pairs.into_iter().map(|(name, value)| (name, shortened(value))).collect()
 }
 
 #[cfg(test)]
@@ -184,7 +181,7 @@ mod tests {
         let text = Metrics::default()
             .encode(&Summary { waits: vec![wait], ..Summary::default() }, &Contacts::default())
             .unwrap();
-        assert!(text.contains(r#"berth_stuck_operation_seconds{volume="a_} 1_evil{x=_",node="n",operation="detach",reason="detaching"} 600"#), "{text}");
+        assert!(text.contains(r#"berth_stuck_operation_seconds{volume="a\"} 1\nevil{x=\"",node="n",operation="detach",reason="detaching"} 600"#), "{text}");
     }
 
     #[test]

@@ -14,6 +14,7 @@ use crate::cluster::secrets;
 use crate::election::Authority;
 use crate::metrics::Metrics;
 
+#[derive(Default)]
 pub(super) struct Providers(BTreeMap<DriverName, Arc<dyn Provider>>);
 
 struct CloudHost {

@@ -41,7 +41,7 @@ impl Error {
         }
     }
 
-    pub(super) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
+    pub(crate) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
         Self::Unreachable(with_causes(error))
     }
 }

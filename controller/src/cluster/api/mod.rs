@@ -3,7 +3,6 @@
 mod client;
 mod error;
 
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::Method;
 use http_body_util::BodyExt;
 use kube::client::Body;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -192,15 +192,11 @@ async fn collect(mut body: Body, limit: usize) -> Result<Bytes, Error> {
 
 /// Text as one path segment or query value, whatever it holds.
 pub(crate) fn escape(text: &str) -> String {
+    const UNSAFE_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    // As a path segment, `..` would name the parent.
     let only_dots = text.bytes().all(|byte| byte == b'.');
-    text.bytes().fold(String::with_capacity(text.len()), |mut escaped, byte| {
-        if !only_dots && (byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_')) {
-            escaped.push(byte.into());
-        } else {
-            let _ = write!(escaped, "%{byte:02X}");
-        }
-        escaped
-    })
+    utf8_percent_encode(text, if only_dots { NON_ALPHANUMERIC } else { UNSAFE_IN_A_NAME })
+        .to_string()
 }
 
 #[cfg(test)]

@@ -26,6 +26,10 @@ use super::slim::{self, Kind};
 /// A watch that ends sooner than this counts as a failure, so that it backs off.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
+/// A watch that sends nothing for this long has no backlog left.
+const QUIET: Duration = Duration::from_secs(1);
+/// How far from the expected time a watch may end, since the server has its own clock.
+const CLOCK_ALLOWANCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Watcher {
     pub api: Api,
@@ -43,7 +47,7 @@ enum Next {
         from: Version,
         behind_until: Version,
     },
-    /// The last watch was cut short, so the server may be another one.
+    /// The server may be another one than before, or far ahead of the cache.
     Resume(Version),
 }
 
@@ -84,10 +88,14 @@ impl Watcher {
             .with_jitter()
             .without_max_times();
         let mut delays = backoff.build();
-        let (mut next, mut complaint) = (Next::List, None);
+        let (mut next, mut complaint, mut listed_at) = (Next::List, None, None);
         loop {
             let (started, is_watch) = (Instant::now(), matches!(next, Next::Watch { .. }));
+            let is_list = matches!(next, Next::List);
             let result = self.step::<K>(&mut next).await;
+            if is_list && result.is_ok() {
+                listed_at = Some(Instant::now());
+            }
             let was_healthy = is_watch && started.elapsed() >= HEALTHY_AFTER;
             if was_healthy {
                 delays = backoff.build();
@@ -101,7 +109,7 @@ impl Watcher {
                     }
                 }
                 Err(error) => {
-                    if !self.can_resume_after(&error) {
+                    if !self.can_resume_after(&error, listed_at) {
                         next = Next::List;
                     }
                     asked_for = error.retry_after().unwrap_or_default();
@@ -120,7 +128,11 @@ impl Watcher {
                 let from =
                     list::<K, _>(&self.api, |change| self.send(K::event(change).into())).await?;
                 self.contact.was_current_at(started);
-                *next = Next::Watch { from, behind_until: from };
+                *next = if started.elapsed() < LIFETIME {
+                    Next::Watch { from, behind_until: from }
+                } else {
+                    Next::Resume(from)
+                };
             }
             // A restored etcd counts from a lower version. A watch from the old one would be
             // accepted, and miss every change until the count has caught up.
@@ -151,6 +163,7 @@ impl Watcher {
         // What a paused process reads later was sent before this.
         let ends_at = Instant::now() + LIFETIME;
         let mut stream = Stream::open(&self.api, K::PATH, from).await?;
+        let mut waiting_since = Instant::now();
         while let Some(Step { version, change }) = stream.next::<K>().await? {
             if let Some(change) = change {
                 self.send(K::event(change).into()).await;
@@ -160,22 +173,29 @@ impl Watcher {
             if from >= behind_until {
                 self.contact.was_current_at(ends_at.min(Instant::now()));
             }
+            waiting_since = Instant::now();
         }
-        // The server's clock may run a little faster.
-        if Instant::now() + Duration::from_secs(1) >= ends_at {
-            self.contact.was_current_at(ends_at.min(Instant::now()));
-            *next = Next::Watch { from, behind_until: from };
+        let now = Instant::now();
+        // Other kinds raise the version of a list too, so a quiet watch may never reach it.
+        let has_caught_up = from >= behind_until || now - waiting_since >= QUIET;
+        if has_caught_up && now + CLOCK_ALLOWANCE >= ends_at {
+            self.contact.was_current_at(ends_at.min(now));
+            if now <= ends_at + CLOCK_ALLOWANCE {
+                *next = Next::Watch { from, behind_until: from };
+            }
         }
         Ok(())
     }
 
     /// A list would add to the load of a server that refuses or fails. But after a long outage a
     /// restored one may have counted past Berth's version, and only a list is safe.
-    fn can_resume_after(&self, error: &Error) -> bool {
+    fn can_resume_after(&self, error: &Error, listed_at: Option<Instant>) -> bool {
+        let is_brief =
+            !self.contact.is_lost() || listed_at.is_some_and(|time| time.elapsed() < LIFETIME);
         match error {
             Error::Status { status, .. } if matches!(status.as_u16(), 401 | 403 | 429) => true,
-            Error::Status { status, .. } => status.is_server_error() && !self.contact.is_lost(),
-            Error::Unreachable(_) | Error::TimedOut => !self.contact.is_lost(),
+            Error::Status { status, .. } => status.is_server_error() && is_brief,
+            Error::Unreachable(_) | Error::TimedOut => is_brief,
             Error::TooLarge(_) | Error::Malformed(_) | Error::NoLease => false,
         }
     }

@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -14,9 +15,10 @@ use futures::{StreamExt, stream};
 use http::StatusCode;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::{self, Instant, sleep, timeout};
 
 use super::Watcher;
+use super::stream::LIFETIME;
 use crate::cluster::api::Api;
 use crate::cluster::contact::Contacts;
 use crate::cluster::slim::Kind;
@@ -71,6 +73,22 @@ impl Rig {
         seen
     }
 
+    /// Lets time pass while the watcher waits for room in the queue, as it does behind a busy engine.
+    async fn stall_after(&mut self, event: &str, duration: Duration) {
+        self.until(event).await;
+        time::pause();
+        time::advance(duration).await;
+        time::resume();
+    }
+
+    /// Against a server whose first reply is [`long_page`].
+    async fn after_a_slow_list(answer: fn(&Parameters, usize) -> Response) -> Self {
+        let mut rig = Self::start(answer).await;
+        rig.stall_after("listed-1", Duration::from_secs(40)).await;
+        assert!(rig.until("end 100").await.contains(&"lost".into()));
+        rig
+    }
+
     fn pause_before(&self, request: usize) -> Duration {
         let requests = self.requests.lock().unwrap();
         requests[request].1 - requests[request - 1].1
@@ -88,6 +106,18 @@ fn page(version: u64, next: &str, items: &[Value]) -> Response {
 
 fn line(kind: &str, object: &Value) -> String {
     format!("{}\n", json!({"type": kind, "object": object}))
+}
+
+/// More pods than the queue holds.
+fn long_page() -> Response {
+    let pods: Vec<_> = (1..=50).map(|index| pod(&format!("listed-{index}"), index)).collect();
+    page(100, "", &pods)
+}
+
+/// One new pod for each version, and then the end of the watch.
+fn changes(versions: RangeInclusive<u64>) -> Response {
+    let added = |version| line("ADDED", &pod(&format!("added-{version}"), version));
+    versions.map(added).collect::<String>().into_response()
 }
 
 fn endless_watch(first: String) -> Response {
@@ -174,6 +204,76 @@ async fn after_a_long_outage_only_a_list_is_trusted() {
     assert_eq!(rig.until("lost").await, ["start", "end 7", "lost"]);
     IS_DOWN.store(false, Ordering::Relaxed);
     assert_eq!(rig.until("back").await, ["start", "end 9", "back"]);
+}
+
+#[tokio::test]
+async fn a_slow_list_is_current_only_with_the_changes_made_meanwhile() {
+    let mut rig = Rig::after_a_slow_list(|query, index| match index {
+        0 => long_page(),
+        _ if is_watch_from(query, "100") => changes(101..=101),
+        _ if is_watch_from(query, "101") => changes(102..=102),
+        _ => page(102, "", &[]),
+    })
+    .await;
+    assert_eq!(rig.until("back").await, ["added-101", "added-102", "back"]);
+}
+
+#[tokio::test]
+async fn a_slow_list_is_not_repeated_for_one_failure_after_it() {
+    let mut rig = Rig::after_a_slow_list(|query, index| match index {
+        0 => long_page(),
+        1 => StatusCode::BAD_GATEWAY.into_response(),
+        _ if is_watch_from(query, "100") => changes(101..=101),
+        _ => page(101, "", &[]),
+    })
+    .await;
+    assert_eq!(rig.until("back").await, ["added-101", "back"]);
+}
+
+/// The changes up to version 150 take one watch, and the two that remain take one each.
+fn with_backlog(query: &Parameters) -> Response {
+    match query.get("resourceVersion").map(String::as_str) {
+        Some("100") => changes(101..=150),
+        Some("150") => changes(151..=151),
+        Some("151") => changes(152..=152),
+        _ => page(152, "", &[]),
+    }
+}
+
+#[tokio::test]
+async fn a_watch_that_runs_out_in_the_middle_of_its_backlog_is_not_current() {
+    let answer = |query: &_, index| if index == 0 { long_page() } else { with_backlog(query) };
+    let mut rig = Rig::after_a_slow_list(answer).await;
+    rig.stall_after("added-101", LIFETIME).await;
+    let seen = rig.until("back").await;
+    assert_eq!(seen.iter().rev().nth(1).unwrap(), "added-152", "{seen:?}");
+}
+
+#[tokio::test]
+async fn a_watch_that_was_read_late_is_current_only_with_the_changes_made_meanwhile() {
+    let answer =
+        |query: &_, index| if index == 0 { page(100, "", &[]) } else { with_backlog(query) };
+    let mut rig = Rig::start(answer).await;
+    rig.stall_after("added-101", Duration::from_secs(60)).await;
+    let seen = rig.until("back").await;
+    assert_eq!(seen.iter().rev().nth(1).unwrap(), "added-152", "{seen:?}");
+}
+
+/// Other kinds raise the version of a list, and a server need not send a bookmark.
+#[tokio::test]
+async fn a_watch_that_falls_quiet_is_current_though_it_never_reaches_the_version_of_a_list() {
+    let mut rig = Rig::after_a_slow_list(|query, index| match index {
+        0 => long_page(),
+        _ if is_watch_from(query, "100") => {
+            let change = stream::iter([line("ADDED", &pod("only", 101))]);
+            let silence = stream::once(sleep(LIFETIME)).map(|()| String::new());
+            Body::from_stream(change.chain(silence).map(io::Result::Ok)).into_response()
+        }
+        _ if query.contains_key("watch") => changes(102..=102),
+        _ => page(900, "", &[]),
+    })
+    .await;
+    assert_eq!(rig.until("back").await, ["only", "back"]);
 }
 
 async fn lists_again(answer: fn(&Parameters, usize) -> Response, version: u64) {

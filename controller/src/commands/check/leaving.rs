@@ -41,7 +41,7 @@ fn check_taints(inspection: &Inspection, report: &mut Report) {
 async fn check_controller(session: &Session, report: &mut Report) -> anyhow::Result<()> {
     let is_off = match stock::controller(&session.api).await? {
         StockController::On(_) => false,
-        StockController::Off { .. } => true,
+        StockController::Off | StockController::OffWithAllOthers(_) => true,
         StockController::Hidden => {
             matches!(session.leader, Ok(Some(_))) && session.policy.mode == Mode::Controller
         }

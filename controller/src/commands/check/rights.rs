@@ -1,5 +1,6 @@
 //! The rights that each mode needs, asked of the API server's own authorizer.
 
+use berth_provider::SecretKey;
 use berth_state::Mode;
 use futures::future::try_join_all;
 use http::Method;
@@ -54,6 +55,29 @@ pub(super) async fn check(session: &Session, flags: &CheckFlags, report: &mut Re
                     format!("Grant the role that the chart makes for mode={mode}."),
                 );
             }
+        }
+    }
+    if let Some(account) = &account {
+        check_secrets(session, account, report).await;
+    }
+}
+
+/// This is only a warning, because the pod may get the cloud's configuration in another way.
+async fn check_secrets(session: &Session, account: &str, report: &mut Report) {
+    for SecretKey { namespace, name, .. } in &session.secrets {
+        let right = Right {
+            verb: "get",
+            group: "",
+            resource: "secrets",
+            namespace: namespace.clone(),
+            name: name.clone(),
+        };
+        if let Ok(false) = is_allowed(session, Some(account), &right).await {
+            report.warn(
+                "rbac",
+                format!("{account} may not get the Secret {namespace}/{name}, from which this check took the cloud's configuration"),
+                "Name that Secret in the chart's values, or give Berth the configuration as a file.",
+            );
         }
     }
 }

@@ -21,7 +21,7 @@ pub(super) async fn check(
         return Ok(());
     }
     match (mode, stock::controller(&session.api).await?) {
-        (_, StockController::Off { idle }) if !idle.is_empty() => report.fail(
+        (_, StockController::OffWithAllOthers(idle)) => report.fail(
             "rivals",
             format!("{} runs no controller at all: its --controllers only turns some off", some_of(&idle)),
             format!("Begin the list with `*,`. {SEE_MIGRATION}"),
@@ -31,7 +31,7 @@ pub(super) async fn check(
             "no kube-controller-manager pod is visible",
             "Make sure that its attach/detach controller is off. On a managed control plane it cannot be: use --mode=attacher.",
         ),
-        (Mode::Controller, StockController::Off { .. }) => {
+        (Mode::Controller, StockController::Off) => {
             report.pass("rivals", "the stock attach/detach controller is off");
         }
         (Mode::Controller, StockController::On(pods)) => report.fail(
@@ -39,7 +39,7 @@ pub(super) async fn check(
             format!("the stock attach/detach controller is on in {}", some_of(&pods)),
             format!("Turn it off on every replica first. {SEE_MIGRATION}"),
         ),
-        (_, StockController::Off { .. }) => report.fail(
+        (_, StockController::Off) => report.fail(
             "rivals",
             "the stock attach/detach controller is off, and attacher mode needs it",
             "Turn it on, or use --mode=controller.",

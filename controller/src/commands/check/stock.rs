@@ -14,8 +14,9 @@ const CONTROLLER_NAMES: [&str; 2] = ["persistentvolume-attach-detach-controller"
 pub(super) enum StockController {
     /// In these controller managers.
     On(Vec<String>),
-    /// `idle` are the controller managers in which every other controller is off too.
-    Off { idle: Vec<String> },
+    Off,
+    /// In these controller managers, every other controller is off too.
+    OffWithAllOthers(Vec<String>),
     /// A managed control plane shows no pods.
     Hidden,
 }
@@ -43,10 +44,11 @@ pub(super) async fn controller(api: &Api) -> Result<StockController, Error> {
     let with = |wanted| -> Vec<_> {
         managers.iter().filter(|(_, it)| *it == wanted).map(|(name, _)| name.clone()).collect()
     };
-    Ok(match with(Enabled::AttachDetach) {
+    Ok(match (with(Enabled::Nothing), with(Enabled::AttachDetach)) {
         _ if managers.is_empty() => StockController::Hidden,
-        running if running.is_empty() => StockController::Off { idle: with(Enabled::Nothing) },
-        running => StockController::On(running),
+        (idle, _) if !idle.is_empty() => StockController::OffWithAllOthers(idle),
+        (_, running) if !running.is_empty() => StockController::On(running),
+        _ => StockController::Off,
     })
 }
 
@@ -120,8 +122,8 @@ fn arguments(container: &Value) -> impl Iterator<Item = &str> {
 
 /// An argument may be a whole command line for a shell.
 fn words<'a>(arguments: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let words = arguments.flat_map(|argument| argument.split([' ', '\n', '=', '"', '\'']));
-    words.filter(|word| !word.is_empty()).collect()
+    let words = arguments.flat_map(|argument| argument.split([' ', '\t', '\n', '=', '"', '\'']));
+    words.map(|word| word.trim_start_matches('\\')).filter(|word| !word.is_empty()).collect()
 }
 
 #[cfg(test)]
@@ -151,5 +153,7 @@ mod tests {
         assert_eq!(enabled(&["--controllers", "*,-attachdetach"]), OnlyOthers);
         assert_eq!(in_a_shell("--controllers='*,-attachdetach'"), OnlyOthers);
         assert_eq!(in_a_shell("--controllers='*'"), AttachDetach);
+        assert_eq!(in_a_shell(r"--controllers=\*,tokencleaner"), AttachDetach);
+        assert_eq!(in_a_shell("\\\n\t--controllers=*,-attachdetach"), OnlyOthers);
     }
 }

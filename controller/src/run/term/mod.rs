@@ -206,3 +206,6 @@ impl<'a> Tasks<'a> {
         });
     }
 }
+
+#[cfg(test)]
+mod tests;
