@@ -11,7 +11,7 @@ async fn a_disk_pulled_out_in_the_cloud_is_attached_again_and_its_pod_is_told(sc
     let (node, _, volume) = scene.base().await;
     scene.cloud().detach_by_hand(&node.machine, &volume.disk);
     scene.event("db", "VolumeNotAttached", "not attached").await;
-    scene.event("db", "PodRestartNeeded", "delete this pod").await;
+    scene.event("db", "PodRestartNeeded", "kubectl delete pod db").await;
     scene.mountable(&node, &volume).await;
     assert_eq!(berth.metric("berth_repairs_total", "").await, 1.0);
 
@@ -22,6 +22,7 @@ async fn a_disk_pulled_out_in_the_cloud_is_attached_again_and_its_pod_is_told(sc
     scene.run_pod("replacement", &node, &volume).await;
     scene.delete_pod("db").await;
     scene.event("replacement", "PodRestartNeeded", "kubectl cordon n1 && ").await;
+    assert!(scene.kubelets.has_dead_mount(&node, &volume));
 
     scene.power_off(&node);
     scene.power_on(&node).await;
@@ -30,6 +31,7 @@ async fn a_disk_pulled_out_in_the_cloud_is_attached_again_and_its_pod_is_told(sc
         record["berth/attachment"].as_str().is_some_and(|it| !it.contains("restartPods"))
     })
     .await;
+    assert!(!scene.kubelets.has_dead_mount(&node, &volume));
 }
 
 #[tokio::test]

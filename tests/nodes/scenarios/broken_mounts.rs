@@ -24,7 +24,8 @@ fn harm_of_the_detach() -> [Finding; 2] {
 async fn follow_advice(cluster: &RealCluster, berth: &Berth, pod: &str) {
     assert_eq!(berth.metric("berth_pods_needing_restart", "").await, 1.0);
     let advice = explain(cluster, pod).await;
-    let commands: Vec<_> = advice.lines().filter(|line| line.starts_with("    ")).collect();
+    let commands: Vec<_> =
+        advice.lines().filter(|line| line.trim().starts_with("kubectl")).collect();
     assert!(!commands.is_empty(), "{advice}");
     run(cluster.client("timeout").args(["300", "sh", "-ec", &commands.join("\n")])).await;
 }
