@@ -95,8 +95,18 @@ impl DeviceBook {
             let used = uses.get(*name).filter(|used| used.at.elapsed() < REMEMBERED);
             let bad = used.is_some_and(|used| used.state == State::Bad);
             let warm = used.is_some_and(|used| used.at.elapsed() < STILL_WARM);
+            // The instance may have been read before that attach showed.
+            let just_given =
+                used.is_some_and(|it| it.state == State::Used && it.at.elapsed() < READ_LAG);
             // Some guests link both names to one device on Nitro too, so such a name goes late.
-            (bad, clashes_on_xen(name), warm, *index >= PREFERRED_NAMES, used.map(|used| used.at))
+            (
+                bad,
+                just_given,
+                clashes_on_xen(name),
+                warm,
+                *index >= PREFERRED_NAMES,
+                used.map(|used| used.at),
+            )
         })?;
         let load = |card: &i32| occupied.iter().filter(|(_, on)| on.unwrap_or(0) == *card).count();
         let card = (0..cards).min_by_key(load).filter(|_| cards > 1);
