@@ -86,17 +86,21 @@ async fn a_migrated_handle_and_a_complete_one_are_one_disk() {
     let (first, second, complete) = scene.base().await;
     let old = migrated(&scene, "old", &complete.disk).await;
 
-    // Neither node gets the disk under its other name, and giving that up takes it from nobody.
-    for node in [&first, &second] {
-        scene.add_pod("old", &node.name, "old").await;
-        berth.waits_because("held-by-node").await;
-        berth.verifies(2).await;
+    // Only the node that has the disk gets it under its other name, and giving that name up takes
+    // it from nobody.
+    let give_up = async || {
         scene.delete_pod("old").await;
         eventually("only one VolumeAttachment is left", async || {
             scene.api.list(ATTACHMENTS).await.len() == 1
         })
         .await;
-    }
+    };
+    scene.run_pod("old", &first, &old).await;
+    give_up().await;
+    scene.add_pod("old", &second.name, "old").await;
+    berth.waits_because("held-by-node").await;
+    berth.verifies(2).await;
+    give_up().await;
     assert_eq!(scene.mutations().len(), 1);
 
     scene.add_pod("old", &second.name, "old").await;

@@ -127,6 +127,10 @@ impl Scene {
         self.add_node(&node.name, &node.machine.provider_id).await;
         self.add_csi_node(&node.name, cloud.driver(), &node.machine.node_id).await;
         self.kubelets.boot(&node);
+        eventually("kubelet has reported its boot", async || {
+            self.api.get(NODES, &node.name).await["status"]["nodeInfo"]["bootID"] != ""
+        })
+        .await;
         node
     }
 

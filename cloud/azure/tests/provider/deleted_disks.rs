@@ -44,11 +44,10 @@ async fn work_on_the_deleted_disk_itself_ends() {
         let node = azure.node(8);
         let reserved = BTreeSet::from([Device::new("0")]);
         let disk = [azure.arm.leave_deleted_entry(&node).unwrap()];
-        let detach = Batch { reserved: reserved.clone(), ..azure.batch(&node, &[], &disk) };
+        let detach = Batch { reserved, ..azure.batch(&node, &[], &disk) };
         assert_eq!(azure.apply_one(&detach).await, Outcome::Detached);
         let disk = [azure.arm.leave_deleted_entry(&node).unwrap()];
-        let attach = Batch { reserved, ..azure.batch(&node, &disk, &[]) };
-        assert_eq!(azure.apply_one(&attach).await, Outcome::VolumeGone);
+        assert_eq!(azure.attach(&node, &disk[0]).await, Outcome::VolumeGone);
         assert_eq!(listed(&azure, &node), []);
     })
     .await;

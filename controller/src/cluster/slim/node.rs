@@ -82,7 +82,8 @@ impl Kind for Node {
             out_of_service: tainted_by(false),
             fenced: tainted_by(true),
             provider_id: spec.provider_id,
-            boot_id: status.node_info.boot_id,
+            // The API server gives an empty one until kubelet has reported.
+            boot_id: status.node_info.boot_id.filter(|id| !id.as_str().is_empty()),
             attached: status
                 .volumes_attached
                 .into_iter()

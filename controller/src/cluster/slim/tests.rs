@@ -108,6 +108,13 @@ fn only_a_taint_with_another_value_is_someone_elses() {
 }
 
 #[test]
+fn a_node_whose_kubelet_has_not_reported_has_no_boot() {
+    let boot =
+        |id: &str| parse::<Node>(json!({"status": {"nodeInfo": {"bootID": id}}})).unwrap().boot_id;
+    assert_eq!([boot(""), boot("b")], [None, Some("b".into())]);
+}
+
+#[test]
 fn the_stored_record_opens_whole() {
     let stored = r#"{"handle":"h","machine":"m","nodeId":"n","repairs":[1],"repairHeld":true,"restartPods":["p"]}"#;
     let record = record_in(stored).unwrap();
