@@ -314,15 +314,13 @@ impl Engine {
             self.agenda.mark_pair(&rival);
         }
         // An alias that was refused need wait no longer for a holder or a slot.
-        if self.world.actual.pair(key).is_some_and(|pair| pair.presence.device().is_none()) {
-            self.update_twins(key, |twin| {
-                if let Some(last) = &mut twin.setback
-                    && matches!(last.cause, Wait::HeldElsewhere(_) | Wait::NodeFull)
-                {
-                    last.retry.at = now;
-                }
-            });
-        }
+        self.update_twins(key, |twin| {
+            if let Some(last) = &mut twin.setback
+                && matches!(last.cause, Wait::HeldElsewhere(_) | Wait::NodeFull)
+            {
+                last.retry.at = now;
+            }
+        });
         if let Some(pair) = self.world.actual.pair_mut(key) {
             let was_present = pair.presence.device().is_some();
             pair.presence = Presence::Present(device);
