@@ -81,3 +81,19 @@ fn two_names_that_wait_for_one_disk_get_it_together() {
     world.detach_by_hand("i9", "v");
     world.within(seconds(20), |w| w.is_mountable("n1", "v") && w.is_mountable("n1", "respelt"));
 }
+
+#[test]
+fn a_waiting_alias_gets_a_disk_that_a_person_has_put_back() {
+    for moves in [false, true] {
+        let mut world = base(unverified(ec2()));
+        let device = if moves { "9" } else { world.device("i1", "v").unwrap() }.to_owned();
+        world.add_disk("V");
+        world.detach_by_hand("i1", "v");
+        world.attach_by_hand("i2", "v", "0");
+        world.start_pod("q", "n1", &["V"]);
+        world.within(seconds(2), |w| matches!(w.wait("n1", "V"), Some(Wait::HeldElsewhere(_))));
+        world.detach_by_hand("i2", "v");
+        world.attach_by_hand("i1", "v", &device);
+        world.within(seconds(20), |w| w.is_mountable("n1", "V"));
+    }
+}
