@@ -20,6 +20,10 @@ impl Served<'_> {
             if self.is_wanted_where_it_dangles() {
                 return Ok(Step::Disown);
             }
+            // Rule 3: a failed write may yet publish the disk, and no deletion stops it here.
+            if view.pair.offered.is_some() {
+                return Err(Wait::Settling);
+            }
             return self.detach(view.cleared_and_withdrawn()?);
         }
         // Once the record forgets the old machine, nothing guards it against a late detach.
