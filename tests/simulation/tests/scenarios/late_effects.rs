@@ -186,3 +186,22 @@ fn a_device_is_not_published_while_a_write_may_give_it_to_another_disk() {
     world.api.pvs.edit(&"v".into(), |pv| pv.paused = false);
     world.within(minutes(1), |w| w.is_mountable("n1", "v") && w.is_mountable("n1", "w"));
 }
+
+#[test]
+fn a_disk_stays_on_a_replaced_machine_while_its_publication_may_still_take_effect() {
+    let mut world = cluster(ec2());
+    world.set_duration(Direction::Detach, seconds(20));
+    world.set_power("i1", Power::Stopped);
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(1), |w| w.holds("i1", "v"));
+    world.set_rate(Fault::LateWrite, 1.0);
+    let publishes = |it: &AttachmentRequest| matches!(it, AttachmentRequest::SetStatus { .. });
+    world.within(seconds(3), |w| has_requested(w, publishes));
+    world.set_rate(Fault::LateWrite, 0.0);
+    world.add_node("n1", "i3");
+    world
+        .api
+        .csi_nodes
+        .edit(&"n1".into(), |it| it.ids = [(CLOUD_DRIVER.into(), "i3".into())].into());
+    world.within(minutes(1), |w| w.is_mounted("i3", "v"));
+}
