@@ -264,7 +264,7 @@ async fn explain_asks_the_cloud_and_lists_the_cluster_as_often_for_three_lost_di
     }
     let lists = || {
         let audit = std::fs::read_to_string(scene.plane.path("audit.log")).unwrap();
-        audit.matches(&format!("{ATTACHMENTS}?&limit=500")).count()
+        audit.matches(&format!(r"{ATTACHMENTS}?\u0026limit=500")).count()
     };
     for (pod, disks) in [("db", 1), ("three", 3)] {
         let before = lists();

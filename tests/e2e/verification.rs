@@ -21,7 +21,9 @@ async fn a_disk_pulled_out_in_the_cloud_is_attached_again_and_its_pod_is_told(sc
     berth.metric_reaches("berth_pods_needing_restart", "", 1).await;
     scene.run_pod("replacement", &node, &volume).await;
     scene.delete_pod("db").await;
-    scene.event("replacement", "PodRestartNeeded", "kubectl cordon n1 && ").await;
+    scene
+        .event("replacement", "PodRestartNeeded", &format!("kubectl cordon {} && ", node.name))
+        .await;
     assert!(scene.kubelets.has_dead_mount(&node, &volume));
 
     scene.power_off(&node);

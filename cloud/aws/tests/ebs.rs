@@ -246,10 +246,14 @@ async fn a_nitro_instance_takes_every_device_name() {
     for name in two_letters.filter(|name| !name.starts_with("/dev/xvdc")) {
         ec2.attach_by_hand(&machine, &ec2.add_disk(), Some(&name)).unwrap();
     }
-    let disks: Vec<_> = (76..127).map(|_| ec2.add_disk()).collect();
+    ec2.attach_by_hand(&machine, &ec2.add_disk(), Some("/dev/sda2")).unwrap();
+    // That leaves as many names as EC2 takes calls at once, so none may be tried twice.
+    let disks: Vec<_> = (77..127).map(|_| ec2.add_disk()).collect();
     let outcomes = fixture.apply(&fixture.batch(&machine, &disks, &[])).await;
     for disk in &disks {
-        assert_eq!(outcomes[&fixture.disk_id(disk)], fixture.truly_attached(&machine, disk));
+        let outcome = &outcomes[&fixture.disk_id(disk)];
+        assert!(matches!(outcome, Outcome::Attached(_)), "{outcome:?}");
+        assert_eq!(*outcome, fixture.truly_attached(&machine, disk));
     }
     assert_eq!(fixture.why_full(&machine, &ec2.add_disk()).await, "no device name is free");
 }
