@@ -3,6 +3,7 @@
 use berth_guest::Outcome;
 use berth_nodes::{Attaching, Owner, RealCluster, Release, Workload, WritingPod};
 use berth_tests::{StockAttacher, eventually, output_of, run};
+use serde_json::json;
 
 use crate::support::{azure, carries_on, nodes};
 
@@ -32,6 +33,15 @@ async fn driver_lease_goes_to(cluster: &RealCluster, holder: &str) {
         cluster.lease_holder(DRIVER_LEASE).await.starts_with(holder)
     })
     .await;
+}
+
+/// `check --leaving` looks for the driver's pod. The stand-in runs on the host, so no scheduler gets it.
+async fn show_attacher_pod(cluster: &RealCluster) {
+    let containers =
+        [json!({"name": "csi-attacher", "image": "none", "args": ["--leader-election"]})];
+    let spec = json!({"schedulerName": "none", "containers": containers});
+    let pod = json!({"metadata": {"name": "csi-azuredisk-controller"}, "spec": spec});
+    cluster.api.create("/api/v1/namespaces/kube-system/pods", pod).await;
 }
 
 #[tokio::test]
@@ -71,6 +81,7 @@ async fn a_pod_writes_throughout_the_migration_from_the_stock_programs_and_back(
     release.upgrade(&cluster, "mode=monitor,confirmLeavingMode=attacher").await;
     let _attacher = StockAttacher::for_cloud(&cluster.api, &cluster.nodes);
     driver_lease_goes_to(&cluster, "stock-attacher").await;
+    show_attacher_pod(&cluster).await;
     run(cluster.command("check").arg("--leaving")).await;
     release.uninstall(&cluster).await;
     traveller.moves(&cluster).await;
