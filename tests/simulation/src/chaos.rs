@@ -26,6 +26,7 @@ impl World {
         let Some(victims) = self.pick_victims(longest) else { return };
         let happened = self
             .hurt_berth(incident, victims.lasts)
+            .or_else(|| self.fail_zone(incident, &victims, longest))
             .or_else(|| self.hurt_machine(incident, &victims))
             .or_else(|| self.move_disks(incident, &victims))
             .or_else(|| self.edit_objects(incident, victims));
@@ -112,6 +113,49 @@ impl World {
             _ => return None,
         }
         Some(())
+    }
+
+    fn fail_zone(&mut self, incident: Fault, victims: &Victims, longest: Duration) -> Option<()> {
+        if incident != Fault::ZoneOutage || !self.is_heard(&victims.machine) {
+            return None;
+        }
+        let heard = self.kubelets.keys().filter(|it| self.is_heard(it) && **it != victims.machine);
+        let mut others: Vec<_> = heard.cloned().collect();
+        self.rng.shuffle(&mut others);
+        let refuge = others.pop().map(|it| self.kubelets[&it].node.clone());
+        // Often long enough for the unmount timeout.
+        let lasts = if self.rng.bool() { longest } else { victims.lasts };
+        let second = others.pop().filter(|_| self.rng.bool());
+        for machine in second.into_iter().chain([victims.machine.clone()]) {
+            let (name, node) = (machine.to_string(), self.kubelets[&machine].node.clone());
+            self.set_zone_down(&name, true);
+            self.set_partitioned(&name, true);
+            self.evacuate(&node, refuge.as_ref(), lasts);
+            let again = name.clone();
+            self.after(lasts, move |world| world.set_zone_down(&again, false));
+            self.unless_replaced(lasts, &machine, move |world| world.set_partitioned(&name, false));
+        }
+        Some(())
+    }
+
+    /// Moves the node's pods away, and may force their disks for a while.
+    fn evacuate(&mut self, node: &NodeName, refuge: Option<&NodeName>, lasts: Duration) {
+        let pods = self.api.pods.iter().filter(|(_, pod)| pod.node.as_ref() == Some(node));
+        let pods: Vec<_> = pods.map(|(name, pod)| (name.clone(), pod.clone())).collect();
+        let forces = self.rng.bool();
+        for (name, pod) in pods {
+            for volume in pod.volumes.iter().filter(|_| forces) {
+                let PodVolume::Claim(claim) = volume else { continue };
+                self.force_for_a_while(PvName::new(&claim.name), node.clone(), lasts);
+            }
+            self.api.pods.create(name, Pod { node: refuge.cloned(), ..pod });
+        }
+    }
+
+    fn force_for_a_while(&mut self, pv: PvName, node: NodeName, lasts: Duration) {
+        self.for_a_while(lasts, move |api, on| {
+            api.pvs.edit(&pv, |it| it.force_detach_from = on.then(|| node.clone()));
+        });
     }
 
     fn set_power_later(&mut self, delay: Duration, machine: &MachineId, power: Power) {
@@ -215,9 +259,7 @@ impl World {
                     api.nodes.edit(&node, |it| it.out_of_service = on)
                 });
             }
-            Fault::ForceAnnotation => self.for_a_while(lasts, move |api, on| {
-                api.pvs.edit(&pv, |it| it.force_detach_from = on.then(|| node.clone()));
-            }),
+            Fault::ForceAnnotation => self.force_for_a_while(pv, node, lasts),
             Fault::PauseAnnotation if self.rng.bool() => {
                 self.for_a_while(lasts, move |api, on| api.pvs.edit(&pv, |it| it.paused = on));
             }

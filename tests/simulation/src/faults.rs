@@ -57,6 +57,9 @@ faults! {
         PowerOff,
         Hibernation,
         Partition,
+        /// One or two machines are cut off, and the cloud can neither read nor change them. Their
+        /// pods move, and a person may force their disks.
+        ZoneOutage,
         StuckUnmount,
         NodeDeleted,
         /// Another machine takes a node's name.

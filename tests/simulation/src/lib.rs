@@ -24,11 +24,11 @@ mod time;
 mod trace;
 mod world;
 
-pub use check::{Rule, Violation};
+pub use check::{Excuse, Rule, Violation};
 pub use cloud::{CLOUD_DRIVER, Flavor, TAKE_OVER_ATTRIBUTE};
 pub use cluster::{
-    Api, FOREIGN_DRIVER, Store, claim_name, cloud_volume, csi_volume, iscsi_volume,
-    many_node_volume,
+    Api, FOREIGN_DRIVER, Store, allow_take_over, claim_name, cloud_volume, csi_volume,
+    iscsi_volume, many_node_volume,
 };
 pub use faults::Fault;
 pub use seed::{Report, Totals, run_seed};

@@ -28,7 +28,13 @@ pub struct Totals {
     pub simulated: Duration,
     pub attaches: u64,
     pub detaches: u64,
+    /// Forced attaches that cut a holder off.
+    pub take_overs: u64,
+    /// Both of these are held against `max_forced_nodes`.
+    pub fences: u64,
+    pub timeouts: u64,
     pub faults: BTreeMap<Fault, u64>,
+    pub excuses: BTreeMap<Excuse, u64>,
 }
 
 pub fn run_seed(seed: u64, traced: bool) -> Report {
@@ -43,7 +49,11 @@ pub fn run_seed(seed: u64, traced: bool) -> Report {
         simulated: world.clock.elapsed(),
         attaches: world.checker.attaches,
         detaches: world.checker.detaches,
+        take_overs: world.checker.take_overs,
+        fences: world.checker.fences,
+        timeouts: world.checker.timeouts,
         faults: world.faults.counts().collect(),
+        excuses: world.excuses_used().collect(),
     };
     Report { violation, totals, trace: world.trace.text().to_owned() }
 }
@@ -96,7 +106,11 @@ impl World {
             oddities.extend(handles.map(|it| (it, cloud_volume(it))));
         }
         let mut volumes = Vec::new();
-        for (name, volume) in disks.chain(oddities) {
+        let regional = self.cloud.flavor == Flavor::Fixed && self.rng.bool();
+        for (name, mut volume) in disks.chain(oddities) {
+            if regional && !volume.multi_attach {
+                allow_take_over(&mut volume);
+            }
             self.add_volume(name, volume);
             volumes.push(PodVolume::Claim(claim_name(name)));
         }
@@ -120,12 +134,17 @@ impl World {
                 matches!(incident, Fault::DiskPulled | Fault::DiskMoved | Fault::DisksSwapped);
             self.rng.f64() < share && (verifies || !by_hand)
         });
-        let incidents: Vec<_> = incidents.collect();
+        let mut incidents: Vec<_> = incidents.collect();
         if self.policy.mode != Mode::Monitor && self.stock.attacher_has_lease {
             self.soon(minutes(2), Self::retire_stock_attacher);
         }
 
-        let length = minutes(self.rng.u64(2..12));
+        let mut length = minutes(self.rng.u64(2..12));
+        // Few storms are long enough for the unmount timeout to reach its cap.
+        if self.policy.force_detach_running && self.policy.force_detach_on_timeout {
+            incidents.push(Fault::ZoneOutage);
+            length += minutes(10);
+        }
         let end = self.now() + length;
         while self.now() < end {
             match self.rng.choice(&incidents).filter(|_| self.rng.bool()) {
@@ -171,6 +190,12 @@ impl Totals {
         self.simulated += other.simulated;
         self.attaches += other.attaches;
         self.detaches += other.detaches;
+        self.take_overs += other.take_overs;
+        self.fences += other.fences;
+        self.timeouts += other.timeouts;
+        for (excuse, count) in &other.excuses {
+            *self.excuses.entry(*excuse).or_default() += count;
+        }
         for (fault, count) in &other.faults {
             *self.faults.entry(*fault).or_default() += count;
         }
@@ -183,7 +208,12 @@ impl fmt::Display for Totals {
         writeln!(f, "{:>10.1} simulated hours", self.simulated.as_secs_f64() / 3600.0)?;
         writeln!(f, "{:>10} attaches", self.attaches)?;
         writeln!(f, "{:>10} detaches", self.detaches)?;
+        writeln!(f, "{:>10} disks taken over", self.take_overs)?;
+        writeln!(f, "{:>10} fences", self.fences)?;
+        writeln!(f, "{:>10} mounts timed out", self.timeouts)?;
         write!(f, "{:>10} faults", self.faults.values().sum::<u64>())?;
-        self.faults.iter().try_for_each(|(fault, count)| write!(f, "\n{count:>14} {fault:?}"))
+        self.faults.iter().try_for_each(|(fault, count)| write!(f, "\n{count:>14} {fault:?}"))?;
+        write!(f, "\n{:>10} excuses", self.excuses.values().sum::<u64>())?;
+        self.excuses.iter().try_for_each(|(excuse, count)| write!(f, "\n{count:>14} {excuse:?}"))
     }
 }

@@ -18,6 +18,10 @@ pub const fn minutes(count: u64) -> Duration {
     seconds(60 * count)
 }
 
+pub(crate) fn earlier_by(time: Time, span: Duration) -> Time {
+    Time::EPOCH + time.since(Time::EPOCH).saturating_sub(span)
+}
+
 const START: Duration = seconds(1_800_000_000);
 
 /// Clones show the same time.
@@ -72,6 +76,11 @@ impl<T> Timeline<T> {
     /// The value at `from`, and each later one up to `to`.
     pub(crate) fn between(&self, from: Time, to: Time) -> impl Iterator<Item = &T> {
         self.0[self.index_at(from)..=self.index_at(to)].iter().map(|(_, value)| value)
+    }
+
+    /// Each value, with the time from which it held.
+    pub(crate) fn changes(&self) -> impl Iterator<Item = &(Time, T)> {
+        self.0.iter()
     }
 
     fn index_at(&self, time: Time) -> usize {

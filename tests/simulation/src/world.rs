@@ -10,7 +10,7 @@ use crate::check::Checker;
 use crate::cloud::Cloud;
 use crate::cluster::{Kubelet, Stock};
 use crate::faults::Faults;
-use crate::time::Clock;
+use crate::time::{Clock, Timeline};
 use crate::trace::Trace;
 use crate::*;
 
@@ -34,6 +34,8 @@ pub struct World {
     pub(crate) kubelets: BTreeMap<MachineId, Kubelet>,
     pub(crate) stock: Stock,
     pub(crate) process: Process,
+    /// What the leader would store on its Lease at each time.
+    pub(crate) forced_nodes: Timeline<ForcedNodes>,
     pub(crate) steps_per_poll: usize,
     pub(crate) checker: Checker,
     pub(crate) faults: Faults,
@@ -61,6 +63,7 @@ impl World {
             kubelets: BTreeMap::new(),
             stock: Stock::new(stock_attacher || policy.mode == Mode::Monitor),
             process: Process::new(0, &policy, flavor, clock.now()),
+            forced_nodes: Timeline::default(),
             steps_per_poll: usize::MAX,
             checker: Checker::default(),
             faults: Faults::default(),

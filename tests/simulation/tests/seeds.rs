@@ -13,6 +13,7 @@ fn no_seed_breaks_a_rule_and_every_fault_occurs() {
     for fault in Fault::IN_TRANSIT.iter().chain(Fault::INCIDENTS) {
         assert!(totals.faults[fault] > 0, "{fault:?} never occurred");
     }
+    assert!(totals.take_overs > 0 && totals.fences > 0 && totals.timeouts > 0, "{totals}");
 }
 
 #[test]

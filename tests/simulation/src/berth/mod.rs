@@ -13,6 +13,9 @@ pub(crate) use self::watches::Kind;
 use self::watches::Stream;
 use crate::*;
 
+/// How often the leader renews its Lease, and so stores the nodes that it has forced.
+pub(crate) const LEASE_RENEWAL: Duration = seconds(2);
+
 /// Counts the processes. What was meant for an earlier one is dropped.
 pub(crate) type Term = u64;
 
@@ -55,17 +58,22 @@ impl Process {
 impl World {
     /// Kills Berth. Its successor fills its caches at once, and is elected after `downtime`.
     pub fn restart(&mut self, downtime: Duration) {
-        self.trace.line("berth", format_args!("is killed"));
-        let term = self.process.term + 1;
-        self.process = Process::new(term, &self.policy, self.cloud.flavor, self.now());
-        self.start_process(downtime);
+        let stored = self.forced_nodes.at(self.clock.ago(LEASE_RENEWAL)).clone();
+        self.replace_process(downtime, stored);
     }
 
-    /// Restarts Berth, and tells its successor the counts that a leader leaves on its Lease.
+    /// Stops Berth in good order, so that its Lease has all the nodes that it has forced.
     pub fn hand_over(&mut self) {
-        let forced = self.process.engine.forced_nodes();
-        self.restart(seconds(1));
-        self.tell(Event::ForcedEarlier(forced));
+        self.replace_process(seconds(1), self.process.engine.forced_nodes());
+    }
+
+    fn replace_process(&mut self, downtime: Duration, stored: ForcedNodes) {
+        self.trace.line("berth", format_args!("is killed"));
+        let (term, now) = (self.process.term + 1, self.now());
+        self.checker.saw_restart(now);
+        self.forced_nodes.set(now, stored);
+        self.process = Process::new(term, &self.policy, self.cloud.flavor, now);
+        self.start_process(downtime);
     }
 
     /// Restarts Berth with credentials that find no machine and no disk, until the next restart.
@@ -82,6 +90,7 @@ impl World {
         self.after(downtime, move |world| {
             if world.process.term == term {
                 world.process.elected = true;
+                world.tell(Event::ForcedEarlier(world.forced_nodes.current().clone()));
                 world.tell(Event::Elected);
                 world.take_driver_lease();
             }
@@ -137,8 +146,10 @@ impl World {
     }
 
     pub(crate) fn give_engine_a_turn(&mut self) {
+        let inputs = std::mem::take(&mut self.process.inbox);
+        inputs.iter().for_each(|input| self.note_input(input));
         let (now, process) = (self.clock.now(), &mut self.process);
-        for input in process.inbox.drain(..) {
+        for input in inputs {
             match &input {
                 Input::Event(event) => self.trace.event("berth <", event),
                 other => self.trace.line("berth <", format_args!("{other:?}")),
@@ -153,6 +164,10 @@ impl World {
         process.polls += 1;
         let actions = process.engine.poll_at_most(self.steps_per_poll, now);
         process.next_turn = process.engine.next_deadline().map(|at| at.max(now + millis(1)));
+        let forced = process.engine.forced_nodes();
+        if process.elected && forced != *self.forced_nodes.current() {
+            self.forced_nodes.set(now, forced);
+        }
         for action in actions {
             self.trace.line("berth >", format_args!("{action:?}"));
             if self.trace.is_enabled() {

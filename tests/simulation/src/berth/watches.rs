@@ -63,7 +63,11 @@ pub(super) struct Stream {
 impl World {
     /// Tells Berth and the models what was written since the last step.
     pub(crate) fn announce_changes(&mut self) {
-        for (kind, event) in self.api.take_changes() {
+        let changes = self.api.take_changes();
+        if !changes.is_empty() {
+            self.note_repairs();
+        }
+        for (kind, event) in changes {
             self.trace.event("api", &event);
             self.wake_models(&event);
             if self.process.streams[kind as usize].watching {

@@ -20,6 +20,7 @@ impl World {
         ensure(alone, Rule::OneActor, format_args!("several disks in {batch:?}"))?;
         for attach in &batch.attach {
             self.judge_intent(machine, &attach.disk, Direction::Attach)?;
+            self.judge_take_over(attach)?;
             self.judge_exclusivity(machine, attach)?;
             self.judge_reservations(batch, attach)?;
         }
@@ -42,7 +43,7 @@ impl World {
         ensure(recorded, Rule::IntentFirst, format_args!("nothing records {disk} on {machine}"))?;
         // A recovery for a paused node may name the machine too, and holds only itself.
         let paused = (self.records_of(machine, disk))
-            .all(|it| self.is_surely_paused(&it.node, self.api.volume_behind(&it.source)));
+            .all(|it| !self.may_seem_unpaused(&it.node, self.api.volume_behind(&it.source)));
         ensure(!paused, Rule::OnlyOurs, format_args!("{disk} on {machine} is paused"))?;
         let reverses = self.cloud.operations_on(disk).any(|(earlier, stage)| {
             earlier.machine == *machine
@@ -59,22 +60,25 @@ impl World {
     fn judge_exclusivity(
         &self,
         machine: &MachineId,
-        Attach { disk, shared, .. }: &Attach,
+        Attach { disk, shared, take_from, .. }: &Attach,
     ) -> Verdict {
         if self.attachments_of(disk).all(|it| may_share(self.api.volume_behind(&it.source))) {
             return Ok(());
         }
         ensure(!shared, Rule::OneWriter, format_args!("{disk} is attached as shared"))?;
         // Adopting a disk that is here gives it to nobody new.
-        if self.cloud.slot_of(machine, disk).is_some() || self.has_nameless_attachment(disk) {
+        if self.cloud.slot_of(machine, disk).is_some() {
             return Ok(());
         }
-        let holders = self.cloud.holders(disk).filter(|it| !self.checker.may_dangle(it, disk));
+        let is_other = |it: &&MachineId| *it != machine && self.cloud.power(it).is_some();
+        let holders = self.cloud.holders(disk).filter(is_other).filter(|it| {
+            !take_from.contains(it) && !self.excuse_if_any(self.cause_to_dangle(it, disk))
+        });
         let coming =
             self.cloud.operations_on(disk).filter(|(it, _)| it.direction == Direction::Attach);
-        let rival = holders
-            .chain(coming.map(|(it, _)| &it.machine))
-            .find(|it| *it != machine && self.cloud.power(it).is_some());
+        let rival = holders.chain(coming.map(|(it, _)| &it.machine).filter(is_other)).find(|it| {
+            !self.excuse(Excuse::UnreadableHolder, self.has_nameless_attachment(it, disk))
+        });
         ensure(
             rival.is_none(),
             Rule::OneWriter,
@@ -107,9 +111,9 @@ impl World {
     }
 
     fn judge_cause(&self, machine: &MachineId, Detach { disk, force, .. }: &Detach) -> Verdict {
-        let has_cause = self.records_of(machine, disk).any(|it| {
-            it.deleted.is_some() || self.undisputed_machine(&it.node).as_ref() != Some(machine)
-        });
+        let has_cause = self
+            .records_of(machine, disk)
+            .any(|it| it.deleted.is_some() || self.may_name_another_machine(&it.node, machine));
         ensure(
             has_cause,
             Rule::UnknownIsNotAbsent,
@@ -117,7 +121,7 @@ impl World {
         )?;
         let asked = || {
             self.records_of(machine, disk).any(|it| {
-                self.was_forced_by_hand(&it.node, self.api.volume_behind(&it.source), Time::EPOCH)
+                self.was_forced_by_hand(&it.node, self.api.volume_behind(&it.source), self.now())
             })
         };
         ensure(!force || asked(), Rule::DetachInOrder, format_args!("nobody asked to force {disk}"))
@@ -126,16 +130,25 @@ impl World {
     /// A disk stays on a machine where a pod wants it under another name.
     fn judge_aliases(&self, machine: &MachineId, disk: &DiskId) -> Verdict {
         let node = &self.kubelets[machine].node;
-        let sees_pod = |volume: &Volume| {
-            let readable = |pv| self.api.pvs.always_since(&pv, self.recently(), |_| true);
-            let bound = |pv: PvName| {
-                self.api
-                    .claims
-                    .always_since(&claim_name(pv.as_str()), self.recently(), |it| it.bound)
+        // A disk that dangles here is recovered for the node that has its VolumeAttachment.
+        let dangles = self.records_of(machine, disk).any(|it| it.node != *node);
+        if dangles || self.policy.mode != Mode::Controller {
+            return Ok(());
+        }
+        let may_go_unseen = |volume: &Volume| {
+            let is_readable = |pv: PvName| {
+                let (claim, since) = (claim_name(pv.as_str()), self.recently());
+                self.api.pvs.always_since(&pv, since, |_| true)
+                    && self.api.claims.always_since(&claim, since, |it| it.bound)
             };
-            self.is_surely_wanted(node, &volume.name)
-                && self.pvs_of(volume).all(readable)
-                && self.pvs_of(volume).all(bound)
+            let names_machine =
+                |it: &CsiNode| it.ids.values().any(|id| id.as_str() == machine.as_str());
+            self.may_seem_unwanted(node, &volume.name)
+                || self.may_seem_false(|since| {
+                    self.api.csi_nodes.always_since(node, since, names_machine)
+                        && self.api.nodes.always_since(node, since, |_| true)
+                })
+                || self.excuse(Excuse::UnreadablePodVolume, !self.pvs_of(volume).all(is_readable))
         };
         let alias = self.api.wanted().find(|(there, volume)| {
             let never_made = attachment_name(volume, node).is_some_and(|name| {
@@ -144,14 +157,10 @@ impl World {
             *there == node
                 && disk_of(volume).as_ref() == Some(disk)
                 && never_made
-                && sees_pod(volume)
+                && !may_go_unseen(volume)
         });
-        let known = self.undisputed_machine(node).as_ref() == Some(machine)
-            && self.api.nodes.always_since(node, self.horizon(), |_| true);
-        // A disk that dangles here is recovered for the node that has its VolumeAttachment.
-        let dangles = self.records_of(machine, disk).any(|it| it.node != *node);
         ensure(
-            alias.is_none() || dangles || !known || self.policy.mode != Mode::Controller,
+            alias.is_none(),
             Rule::UnknownIsNotAbsent,
             format_args!(
                 "{disk} is detached from {machine}, where it is wanted under another name"
@@ -168,12 +177,11 @@ impl World {
 
     /// A person's force lets Berth give up a disk that the cloud does not find. It then dangles.
     pub(crate) fn check_detach_that_finds_nothing(&mut self, machine: &MachineId, disk: &DiskId) {
-        let forced = self.records_of(machine, disk).any(|it| {
-            self.was_forced_by_hand(&it.node, self.api.volume_behind(&it.source), self.recently())
-        });
+        let asked = self.checker.obstacles.call_asked_at(machine, disk).unwrap_or(self.now());
+        let forced = (self.records_of(machine, disk))
+            .any(|it| self.was_forced_by_hand(&it.node, self.api.volume_behind(&it.source), asked));
         if forced {
-            self.checker.left_attached.insert((machine.clone(), disk.clone()));
-            self.checker.ever_left.insert((machine.clone(), disk.clone()));
+            self.saw_disturbance(machine, disk, Excuse::ForcedAndNotFound);
         }
     }
 
@@ -182,7 +190,10 @@ impl World {
         let Operation { machine, disk, device, .. } = operation;
         let misnamed = self.cloud.flavor.device_named_after(disk).as_ref() != Some(device);
         self.require(
-            misnamed || self.checker.is_by_hand(machine, found),
+            self.excuse(
+                Excuse::LateDetachByName,
+                misnamed || self.placed_by_hand(machine, found).is_some(),
+            ),
             Rule::IntentFirst,
             format_args!("a late detach of {disk} takes {found} from {machine}"),
         );
@@ -193,14 +204,13 @@ impl World {
         let Some(mount) = kubelet.mounts.values().find(|it| it.disk.as_ref() == Some(disk)) else {
             return Ok(());
         };
-        let forced = self.records_of(machine, disk).any(|it| {
-            self.may_be_forced(
-                &it.node,
-                self.api.volume_behind(&it.source),
-                self.since_before(mount.since),
-            )
+        // Berth cannot call back a request that waits in the provider.
+        let asked = self.checker.obstacles.call_asked_at(machine, disk).unwrap_or(self.now());
+        let leave = (self.records_of(machine, disk)).find_map(|it| {
+            self.leave_to_force(&it.node, self.api.volume_behind(&it.source), asked)
         });
-        let replaced = self.machines_ever_behind(&kubelet.node).count() > 1;
+        let forced = self.excuse_if_any(leave);
+        let replaced = self.replaced_after(&kubelet.node, mount.since).is_some();
         let rule = if replaced { Rule::OneWriter } else { Rule::DetachInOrder };
         ensure(forced, rule, format_args!("{disk} is detached while {machine} has it mounted"))
     }

@@ -1,14 +1,16 @@
 //! Questions about the past and present that the rules share.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use berth_state::*;
 
 use crate::cloud::disk_of;
+use crate::time::earlier_by;
 use crate::*;
 
 /// No cache and no answer is older than this: the sum of the longest delays that can follow each other.
-const STALEST: Duration = seconds(75);
+pub(super) const STALEST: Duration = seconds(75);
 
 impl World {
     /// Berth must know whatever has been true since then.
@@ -22,60 +24,123 @@ impl World {
 
     /// The earliest time whose news Berth may still have been acting on at `time`.
     pub(super) fn since_before(&self, time: Time) -> Time {
-        let before = |time| self.clock.ago(self.now().since(time) + STALEST);
         let outages = self.checker.watch_outages.iter();
-        let felt = outages.filter(|(from, to)| *from <= time && before(time) <= *to);
-        before(felt.map(|(from, _)| *from).min().unwrap_or(time))
+        let felt = outages.filter(|(from, to)| *from <= time && time <= *to + STALEST);
+        earlier_by(felt.map(|(from, _)| *from).min().unwrap_or(time), STALEST)
     }
 
-    pub(super) fn machines_ever_behind(
+    pub(super) fn read_lag(&self) -> Duration {
+        self.cloud.flavor.pacing().read_lag
+    }
+
+    /// The earliest state of the cloud that Berth may still be acting on.
+    pub(super) fn oldest_cloud_read(&self) -> Time {
+        self.clock.ago(STALEST + self.read_lag())
+    }
+
+    /// Whether something about the API objects is false, or has not been true for long enough.
+    pub(super) fn may_seem_false(&self, has_held_since: impl Fn(Time) -> bool) -> bool {
+        let cached_since = self.clock.ago(STALEST).max(self.process.started);
+        !has_held_since(self.now())
+            || self.excuse(Excuse::StaleCache, !has_held_since(cached_since))
+            || self.excuse(Excuse::WatchOutage, !has_held_since(self.horizon()))
+    }
+
+    /// The last machine to have taken the node's name.
+    pub(super) fn machine_behind(&self, node: &NodeName) -> Option<&MachineId> {
+        let machines = self.kubelets.iter().filter(|(_, it)| it.node == *node);
+        machines.max_by_key(|(_, it)| it.started).map(|(machine, _)| machine)
+    }
+
+    /// When another machine first took the node's name after that time.
+    pub(super) fn replaced_after(&self, node: &NodeName, time: Time) -> Option<Time> {
+        let starts = self.kubelets.values().filter(|it| it.node == *node).map(|it| it.started);
+        starts.filter(|start| *start > time).min()
+    }
+
+    /// Those that ran the node's kubelet, or that its CSINode named, while Berth may not know better.
+    pub(super) fn machines_recently_behind(&self, node: &NodeName) -> BTreeSet<MachineId> {
+        let ran = self.kubelets.iter().filter(|(_, it)| {
+            it.node == *node
+                && self.replaced_after(node, it.started).is_none_or(|at| at >= self.recently())
+        });
+        let named = self.machines_named_since(node, self.recently());
+        ran.map(|(machine, _)| machine.clone()).chain(named).collect()
+    }
+
+    fn machines_named_since(
         &self,
         node: &NodeName,
-    ) -> impl Iterator<Item = &MachineId> + Clone {
-        self.kubelets.iter().filter(move |(_, it)| it.node == *node).map(|(machine, _)| machine)
+        since: Time,
+    ) -> impl Iterator<Item = MachineId> {
+        let states = self.api.csi_nodes.stored_since(node, since);
+        states.filter_map(|it| Some(it.ids.get(CLOUD_DRIVER)?.as_str().into()))
     }
 
-    /// The machine that the CSINode has named for so long that Berth must know it.
-    pub(super) fn undisputed_machine(&self, node: &NodeName) -> Option<MachineId> {
-        let machine = self.machine_named_by(node)?;
-        let names_it = |it: &CsiNode| it.ids.values().any(|id| id.as_str() == machine.as_str());
-        self.api.csi_nodes.always_since(node, self.horizon(), names_it).then_some(machine)
+    /// A CSINode that is missing names no machine, and so not another one either.
+    pub(super) fn may_name_another_machine(&self, node: &NodeName, machine: &MachineId) -> bool {
+        self.may_seem_false(|since| self.machines_named_since(node, since).all(|it| it == *machine))
     }
 
     pub(super) fn machine_named_by(&self, node: &NodeName) -> Option<MachineId> {
         Some(self.api.csi_nodes.get(node)?.ids.get(CLOUD_DRIVER)?.as_str().into())
     }
 
-    pub(super) fn was_wanted_throughout(
+    fn pod_wants(&self, pod: &Pod, node: &NodeName, volume: &VolumeName) -> bool {
+        pod.node.as_ref() == Some(node) && self.api.volumes_of(pod).any(|it| it.name == *volume)
+    }
+
+    /// From when to when each pod has wanted the volume on the node.
+    pub(super) fn wanted_spans(&self, node: &NodeName, volume: &VolumeName) -> Vec<(Time, Time)> {
+        let pods = &self.api.pods;
+        let spans = |name| pods.spans(name, |pod| self.pod_wants(pod, node, volume));
+        pods.names().flat_map(spans).collect()
+    }
+
+    fn was_wanted_since(&self, node: &NodeName, volume: &VolumeName, since: Time) -> bool {
+        let pods = &self.api.pods;
+        pods.names().any(|pod| pods.always_since(pod, since, |it| self.pod_wants(it, node, volume)))
+    }
+
+    pub(super) fn may_seem_unwanted(&self, node: &NodeName, volume: &VolumeName) -> bool {
+        // A pod whose own PersistentVolume is unreadable is tied to a twin only by kubelet's word.
+        let is_untraceable = || {
+            let (named, since) = (Volume::named(volume.clone()), self.horizon());
+            self.pvs_of(&named).count() > 1
+                && !self.pvs_of(&named).all(|pv| self.api.pvs.always_since(&pv, since, |_| true))
+                && !self.api.nodes.always_since(node, since, |it| it.in_use.contains(volume))
+        };
+        self.may_seem_false(|since| self.was_wanted_since(node, volume, since))
+            || self.excuse(Excuse::UnreadablePodVolume, is_untraceable())
+    }
+
+    /// Whether Berth may have seen no pod want the volume for so long, up to `at`.
+    pub(super) fn may_seem_unwanted_for(
         &self,
         node: &NodeName,
         volume: &VolumeName,
-        from: Time,
-        to: Time,
+        span: Duration,
+        at: Time,
     ) -> bool {
-        let wants = |pod: &Pod| {
-            pod.node.as_ref() == Some(node) && self.api.volumes_of(pod).any(|it| it.name == *volume)
-        };
-        let pods = &self.api.pods;
-        pods.names()
-            .any(|pod| pods.between(pod, from, to).into_iter().all(|it| it.is_some_and(wants)))
+        let (start, wanted) = (earlier_by(at, span), self.wanted_spans(node, volume));
+        let was_seen =
+            |(from, to): &(Time, Time)| *to > start && *from < self.since_before(at.min(*to));
+        wanted.iter().any(|(from, _)| *from <= start) && !wanted.iter().any(was_seen)
     }
 
-    pub(super) fn is_surely_wanted(&self, node: &NodeName, volume: &VolumeName) -> bool {
-        // A pod whose own PersistentVolume is unreadable is tied to a twin only by kubelet's word.
-        let pvs: Vec<_> = self.pvs_of(&Volume::named(volume.clone())).collect();
-        let traceable = pvs.len() < 2
-            || pvs.iter().all(|pv| self.api.pvs.always_since(pv, self.horizon(), |_| true))
-            || self.api.nodes.always_since(node, self.horizon(), |it| it.in_use.contains(volume));
-        traceable && self.was_wanted_throughout(node, volume, self.horizon(), self.now())
+    pub(super) fn may_seem_stopped(&self, machine: &MachineId) -> bool {
+        let mut past = self.cloud.machines[machine].between(self.oldest_cloud_read(), self.now());
+        matches!(self.cloud.power(machine), None | Some(Power::Stopped))
+            || self.excuse(Excuse::StoppedRecently, past.any(|it| it.power == Some(Power::Stopped)))
     }
 
-    pub(super) fn was_stopped_recently(&self, machine: &MachineId) -> bool {
-        // A provider's answer may itself be old.
-        let from = self.clock.ago(STALEST + self.cloud.flavor.pacing().read_lag);
-        let states: Vec<_> =
-            self.cloud.machines[machine].between(from, self.now()).map(|it| it.power).collect();
-        states.contains(&Some(Power::Stopped)) || states.last() == Some(&None)
+    pub(super) fn node_may_seem_stopped(&self, node: &NodeName) -> bool {
+        let was_stopped = |it: &MachineId| self.may_seem_stopped(it);
+        self.machine_behind(node).is_some_and(was_stopped)
+            || self.excuse(
+                Excuse::FormerMachine,
+                self.machines_recently_behind(node).iter().any(was_stopped),
+            )
     }
 
     pub(super) fn pvs_of(&self, volume: &Volume) -> impl Iterator<Item = PvName> {
@@ -90,35 +155,13 @@ impl World {
             .map(|(claim, _)| PvName::new(&claim.name))
     }
 
-    pub(super) fn was_forced_by_hand(&self, node: &NodeName, volume: &Volume, since: Time) -> bool {
-        let names_node = |pv: &PersistentVolume| pv.force_detach_from.as_ref() == Some(node);
-        self.pvs_of(volume).any(|pv| self.api.pvs.ever_since(&pv, since, names_node))
-    }
-
-    /// Whether, since then, the operator has allowed the volume to be taken while it is mounted.
-    pub(super) fn may_be_forced(&self, node: &NodeName, volume: &Volume, since: Time) -> bool {
-        let nodes = &self.api.nodes;
-        let timeout_applies = self.policy.force_detach_on_timeout
-            && (disk_of(volume).is_none() || self.policy.force_detach_running);
-        let timed_out = timeout_applies
-            && !nodes.always_since(node, since, |node| node.ready)
-            && self.clock.elapsed() >= UNMOUNT_TIMEOUT
-            && !self.was_wanted_throughout(
-                node,
-                &volume.name,
-                since.min(self.clock.ago(minutes(5))),
-                self.clock.ago(minutes(3)),
-            );
-        timed_out
-            || nodes.ever_since(node, since, |node| node.out_of_service)
-            || self.was_forced_by_hand(node, volume, since)
-    }
-
-    pub(super) fn is_surely_paused(&self, node: &NodeName, volume: &Volume) -> bool {
-        self.api.nodes.always_since(node, self.horizon(), |node| node.paused)
-            || self
-                .pvs_of(volume)
-                .any(|pv| self.api.pvs.always_since(&pv, self.horizon(), |pv| pv.paused))
+    pub(super) fn may_seem_unpaused(&self, node: &NodeName, volume: &Volume) -> bool {
+        self.may_seem_false(|since| {
+            self.api.nodes.always_since(node, since, |node| node.paused)
+                || self
+                    .pvs_of(volume)
+                    .any(|pv| self.api.pvs.always_since(&pv, since, |it| it.paused))
+        })
     }
 
     /// The VolumeAttachments of a cloud disk, under any spelling.
@@ -129,8 +172,8 @@ impl World {
     }
 
     /// One with no true record, whose PersistentVolume Berth cannot read. Only the cloud guards it.
-    pub(super) fn has_nameless_attachment(&self, disk: &DiskId) -> bool {
-        self.attachments_of(disk).any(|it| {
+    pub(super) fn has_nameless_attachment(&self, machine: &MachineId, disk: &DiskId) -> bool {
+        self.records_of(machine, disk).any(|it| {
             let readable = |pv| self.api.pvs.always_since(pv, self.recently(), |_| true);
             let recorded =
                 it.record.as_ref().is_some_and(|it| it.machine.as_str() != crate::chaos::OUTSIDER);

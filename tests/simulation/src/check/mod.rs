@@ -1,21 +1,36 @@
 //! The checker. It knows the safety rules and what is true in the models, and nothing of what the
 //! engine believes.
 
+mod alarms;
 mod calls;
+mod disturbances;
+mod excuses;
 mod facts;
+mod forcing;
 mod mounts;
+mod obstacles;
 mod settled;
+#[cfg(test)]
+mod tests;
 mod warnings;
 mod writes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::{self, Arguments};
+use std::time::Duration;
 
 use berth_state::*;
 
+pub use self::excuses::Excuse;
 use crate::berth::is_change;
 use crate::cloud::{Actor, Operation};
 use crate::*;
+
+/// Shorter than Berth's first backoff for a full node.
+const BETWEEN_TRIES_WHEN_FULL: Duration = seconds(10);
+
+/// A disk on a machine.
+type Place = (MachineId, DiskId);
 
 /// The safety rules, in the order of their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,20 +62,20 @@ impl fmt::Display for Violation {
 #[derive(Default)]
 pub(crate) struct Checker {
     violation: Option<Violation>,
-    /// A person was the last to change whether, or where, the machine has the disk.
-    by_hand: BTreeSet<(MachineId, DiskId)>,
-    ever_by_hand: BTreeSet<(MachineId, DiskId)>,
-    /// Where and when a person took the disk away, unless Berth has had an outcome for it since.
-    taken_from: BTreeMap<(MachineId, DiskId), (Device, Time)>,
-    /// Kept for a returning pod, with no VolumeAttachment.
-    left_attached: BTreeSet<(MachineId, DiskId)>,
-    ever_left: BTreeSet<(MachineId, DiskId)>,
+    uses: excuses::Uses,
+    disturbances: disturbances::Disturbances,
+    obstacles: obstacles::Obstacles,
+    forcing: forcing::Forcing,
+    tried_when_full: BTreeMap<Place, Vec<Time>>,
     /// When each watch that was cut began and ended its silence.
     watch_outages: Vec<(Time, Time)>,
     warnings: BTreeMap<AttachmentName, warnings::Warning>,
     pub changes: u64,
     pub attaches: u64,
     pub detaches: u64,
+    pub take_overs: u64,
+    pub fences: u64,
+    pub timeouts: u64,
 }
 
 impl Checker {
@@ -72,48 +87,20 @@ impl Checker {
         self.watch_outages.push((from, to));
     }
 
-    pub(crate) fn saw_meddling(&mut self, machine: &MachineId, disk: &DiskId) {
-        self.by_hand.insert((machine.clone(), disk.clone()));
-        self.ever_by_hand.insert((machine.clone(), disk.clone()));
-    }
-
-    pub(crate) fn saw_taking(
-        &mut self,
-        machine: &MachineId,
-        disk: &DiskId,
-        from: Device,
-        now: Time,
-    ) {
-        self.taken_from.insert((machine.clone(), disk.clone()), (from, now));
-    }
-
-    pub(crate) fn saw_outcome(&mut self, machine: &MachineId, disk: &DiskId) {
-        self.taken_from.remove(&(machine.clone(), disk.clone()));
+    pub(crate) fn saw_restart(&mut self, now: Time) {
+        self.obstacles.saw_restart(now);
+        self.forcing.saw_restart(now);
+        // The next process has watches of its own.
+        self.watch_outages.iter_mut().for_each(|(_, to)| *to = now.min(*to));
     }
 
     pub(crate) fn saw_operation_end(&mut self, operation: &Operation) {
-        let place = (operation.machine.clone(), operation.disk.clone());
-        self.by_hand.remove(&place);
-        self.left_attached.remove(&place);
+        self.disturbances.saw_operation_end(&(operation.machine.clone(), operation.disk.clone()));
         match (operation.actor, operation.direction) {
             (Actor::Berth, Direction::Attach) => self.attaches += 1,
             (Actor::Berth, Direction::Detach) => self.detaches += 1,
             (Actor::Stock, _) => {}
         }
-    }
-
-    fn is_by_hand(&self, machine: &MachineId, disk: &DiskId) -> bool {
-        self.by_hand.contains(&(machine.clone(), disk.clone()))
-    }
-
-    fn was_ever_meddled_with(&self, disk: &DiskId) -> bool {
-        self.ever_by_hand.iter().any(|(_, meddled)| meddled == disk)
-    }
-
-    /// Whether the disk may be on the machine with nothing to record it.
-    fn may_dangle(&self, machine: &MachineId, disk: &DiskId) -> bool {
-        self.is_by_hand(machine, disk)
-            || self.left_attached.contains(&(machine.clone(), disk.clone()))
     }
 }
 
@@ -135,28 +122,50 @@ impl World {
         }
     }
 
+    /// Notes what Berth is told, as it enters the engine.
+    pub(crate) fn note_input(&mut self, input: &Input) {
+        self.note_obstacles_in_input(input);
+        self.checker.forcing.saw_input(input);
+    }
+
     /// Judges an action as it leaves the engine.
     pub(crate) fn check_action(&mut self, action: &Action) {
+        self.note_obstacles_in_action(action);
         if is_change(action) {
             self.checker.changes += u64::from(!self.only_tries_a_full_machine(action));
             self.record(self.judge_authority(action));
             self.record(self.judge_lost_watch(action));
+            let verdict = self.judge_forcing(action);
+            self.record(verdict);
         }
         self.record(match action {
             Action::Attachment(name, request) => self.judge_attachment_request(name, request),
             Action::Node(name, request) => self.judge_node_request(name, request),
             Action::Cloud(_, CloudRequest::Apply(batch)) => self.judge_batch(batch),
             Action::Measure(Measurement::Disagreement { node, disk, drift, .. }) => {
-                self.judge_disagreement(node, disk, drift)
+                self.judge_alarm(node, disk, drift)
             }
             _ => Ok(()),
         });
     }
 
     /// Such retries may go on for ever: a slot can come free without Berth's knowing.
-    fn only_tries_a_full_machine(&self, action: &Action) -> bool {
+    fn only_tries_a_full_machine(&mut self, action: &Action) -> bool {
         let Action::Cloud(_, CloudRequest::Apply(batch)) = action else { return false };
-        batch.detach.is_empty() && self.cloud.slots(&batch.machine).len() >= self.cloud.capacity
+        if !batch.detach.is_empty() || self.cloud.slots(&batch.machine).len() < self.cloud.capacity
+        {
+            return false;
+        }
+        let (now, mut paced) = (self.now(), true);
+        for disk in batch.disks() {
+            let askers = self.records_of(&batch.machine, disk).count();
+            let place = (batch.machine.clone(), disk.clone());
+            let tries = self.checker.tried_when_full.entry(place).or_default();
+            tries.retain(|at| now < *at + BETWEEN_TRIES_WHEN_FULL);
+            tries.push(now);
+            paced &= tries.len() <= askers;
+        }
+        self.excuse(Excuse::RetryOnFullMachine, paced)
     }
 
     fn judge_authority(&self, action: &Action) -> Verdict {
@@ -182,7 +191,9 @@ impl World {
         let takes_away = match action {
             Action::Attachment(_, AttachmentRequest::Delete { .. })
             | Action::Node(_, NodeRequest::SetFence { fenced: true, .. }) => true,
-            Action::Cloud(_, CloudRequest::Apply(batch)) => !batch.detach.is_empty(),
+            Action::Cloud(_, CloudRequest::Apply(batch)) => {
+                !batch.detach.is_empty() || batch.attach.iter().any(|it| !it.take_from.is_empty())
+            }
             _ => false,
         };
         ensure(
@@ -190,20 +201,5 @@ impl World {
             Rule::UnknownIsNotAbsent,
             format_args!("{action:?} while a watch is out of contact"),
         )
-    }
-
-    /// Where nobody has meddled, only an old read can disagree.
-    fn judge_disagreement(&self, node: &NodeName, disk: &DiskId, drift: &Drift) -> Verdict {
-        if let Drift::MachineReplaced { former } = drift {
-            let ours = self.kubelets.contains_key(former);
-            ensure(ours, Rule::OnlyOurs, format_args!("a forged record ties {disk} to {former}"))?;
-        }
-        let mut machines = self.machines_ever_behind(node);
-        let has_cause = self.checker.was_ever_meddled_with(disk)
-            || machines.clone().count() > 1
-            || machines.any(|it| self.cloud.power(it).is_none())
-            || matches!(drift, Drift::Dangling { holder } if self.checker.ever_left.contains(&(holder.clone(), disk.clone())));
-        let rule = if self.finds_nothing() { Rule::UnknownIsNotAbsent } else { Rule::OldNewsLoses };
-        ensure(has_cause, rule, format_args!("a false alarm about {disk} on {node}: {drift}"))
     }
 }

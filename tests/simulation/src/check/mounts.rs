@@ -4,6 +4,7 @@ use berth_state::*;
 
 use super::{Verdict, ensure};
 use crate::cloud::{Actor, disk_of};
+use crate::cluster::Mount;
 use crate::*;
 
 impl World {
@@ -15,21 +16,30 @@ impl World {
     ) {
         self.record(match (disk_of(volume), found, self.policy.mode) {
             (Some(disk), Some(found), Mode::Controller | Mode::Attacher) => {
-                self.judge_disk_mount(machine, &disk, found)
+                self.judge_disk_mount(machine, volume, &disk, found)
             }
             (None, _, Mode::Controller) => self.judge_second_mount(machine, volume),
             _ => Ok(()),
         });
     }
 
-    fn judge_disk_mount(&self, machine: &MachineId, disk: &DiskId, found: &DiskId) -> Verdict {
+    fn judge_disk_mount(
+        &self,
+        machine: &MachineId,
+        volume: &Volume,
+        disk: &DiskId,
+        found: &DiskId,
+    ) -> Verdict {
         if disk != found {
-            let put_there = match self.cloud.flavor {
-                Flavor::Fixed => self.checker.is_by_hand(machine, found),
-                _ => self.checker.ever_by_hand.contains(&(machine.clone(), found.clone())),
-            };
+            let cannot_unpublish =
+                self.cloud.flavor == Flavor::Fixed && self.policy.mode == Mode::Attacher;
+            let excused = self.placed_by_hand(machine, found).is_some_and(|at| {
+                let unverified = !self.could_correct(machine, volume, at);
+                self.excuse(Excuse::WrongMountBeforeVerification, unverified)
+                    || self.excuse(Excuse::WrongMountAtFixedDevice, cannot_unpublish)
+            });
             return ensure(
-                put_there,
+                excused,
                 Rule::DeviceBelongsToDisk,
                 format_args!("{machine} mounts {found} in place of {disk}"),
             );
@@ -46,24 +56,16 @@ impl World {
 
     /// Where there is no cloud to refuse a second machine, only Berth does.
     fn judge_second_mount(&self, machine: &MachineId, volume: &Volume) -> Verdict {
-        let node = &self.kubelets[machine].node;
-        // With no provider, nothing tells two machines of one name apart.
-        let others = self
-            .kubelets
-            .iter()
-            .filter(|(_, it)| it.node != *node && self.machines_ever_behind(&it.node).count() == 1);
+        let others = self.kubelets.iter().filter(|(it, _)| *it != machine && !volume.multi_attach);
         let mut rivals =
             others.filter_map(|(other, it)| Some((other, &it.node, it.mounts.get(&volume.name)?)));
         let rival = rivals.find(|(_, node, mount)| {
-            {
-                let since = self.since_before(mount.since);
-                // The Node is the only record of a volume that has no VolumeAttachment.
-                let recorded = volume.csi.is_some()
-                    || self.api.nodes.always_since(node, mount.since, |_| true);
-                recorded && !self.may_be_forced(node, volume, since)
-            }
+            !(self.predates_replacement(node, mount)
+                || self.excuse_if_any(self.taken_by_force(node, &volume.name))
+                || self
+                    .excuse(Excuse::EntryLostWithNode, self.lost_only_record(node, volume, mount)))
         });
-        let rival = rival.map(|(other, ..)| other).filter(|_| !volume.multi_attach);
+        let rival = rival.map(|(other, ..)| other);
         ensure(
             rival.is_none(),
             Rule::OneWriter,
@@ -71,17 +73,33 @@ impl World {
         )
     }
 
+    /// With no provider, nothing tells two machines of one name apart.
+    fn predates_replacement(&self, node: &NodeName, mount: &Mount) -> bool {
+        let replaced = self.replaced_after(node, mount.since).is_some();
+        self.excuse(Excuse::MountBeforeReplacement, replaced)
+    }
+
+    /// The Node is the only record of a volume that has no VolumeAttachment.
+    fn lost_only_record(&self, node: &NodeName, volume: &Volume, mount: &Mount) -> bool {
+        let states = self.api.nodes.between(node, mount.since, self.now()).into_iter().rev();
+        let mut unlisted =
+            states.take_while(|it| it.is_none_or(|it| !it.attached.contains_key(&volume.name)));
+        volume.csi.is_none() && unlisted.any(|it| it.is_none())
+    }
+
     /// Another driver's attacher detaches on a deletion, without a look at the node.
     pub(super) fn judge_handing_to_attacher(&self, node: &NodeName, volume: &Volume) -> Verdict {
-        let mut machines = self.machines_ever_behind(node);
-        let (Some(machine), None) = (machines.next(), machines.next()) else { return Ok(()) };
-        let mount = self.kubelets[machine].mounts.get(&volume.name);
-        let allowed =
-            mount.is_none_or(|it| self.may_be_forced(node, volume, self.since_before(it.since)));
-        ensure(
-            allowed,
-            Rule::DetachInOrder,
-            format_args!("{} is deleted while {machine} has it mounted", volume.name),
-        )
+        let mut kubelets = self.kubelets.iter().filter(|(_, it)| it.node == *node);
+        kubelets.try_for_each(|(machine, kubelet)| {
+            let allowed = kubelet.mounts.get(&volume.name).is_none_or(|mount| {
+                self.predates_replacement(node, mount)
+                    || self.excuse_if_any(self.leave_to_force(node, volume, self.now()))
+            });
+            ensure(
+                allowed,
+                Rule::DetachInOrder,
+                format_args!("{} is deleted while {machine} has it mounted", volume.name),
+            )
+        })
     }
 }

@@ -16,8 +16,7 @@ const QUIET: Duration = minutes(6);
 
 impl World {
     pub(crate) fn settle(&mut self) -> Verdict {
-        let mut deadline = self.now() + BOUND;
-        let mut extension = Some(REPAIR_WINDOW);
+        let (mut deadline, mut extended) = (self.now() + BOUND, false);
         loop {
             let changes = self.checker.changes;
             self.try_run(STRIDE)?;
@@ -33,15 +32,15 @@ impl World {
             if verdict.is_ok() {
                 break;
             }
-            if self.now() >= deadline {
-                match extension.take().filter(|_| self.holds_a_repair()) {
-                    Some(more) => deadline = deadline + more,
-                    None => {
-                        let waits = self.summary().waits;
-                        self.trace.line("berth", format_args!("waits for {waits:?}"));
-                        self.record(verdict);
-                    }
-                }
+            if self.now() < deadline {
+                continue;
+            }
+            if self.excuse(Excuse::RepairHeld, !extended && self.holds_a_repair()) {
+                (deadline, extended) = (deadline + REPAIR_WINDOW, true);
+            } else {
+                let waits = self.summary().waits;
+                self.trace.line("berth", format_args!("waits for {waits:?}"));
+                self.record(verdict);
             }
         }
         let changes = self.checker.changes;
@@ -65,7 +64,9 @@ impl World {
 
     /// What Berth only reports, the operator puts right.
     fn remove_dangling_disks(&mut self) {
-        let candidates = self.checker.by_hand.iter().chain(&self.checker.left_attached);
+        let candidates = self.cloud.machines.keys().flat_map(|machine| {
+            self.cloud.slots(machine).iter().map(move |slot| (machine.clone(), slot.disk.clone()))
+        });
         let dangling = candidates.filter(|(machine, disk)| {
             let in_recovery =
                 |it: &Attachment| self.machine_named_by(&it.node).as_ref() != Some(machine);
@@ -79,14 +80,16 @@ impl World {
                         && (!self.policy.recover_dangling || self.is_wanted_on(machine, disk))
                 })
         });
-        for (machine, disk) in dangling.cloned().collect::<Vec<_>>() {
-            self.detach_by_hand(machine.as_str(), disk.as_str());
-            self.checker.changes += 1;
+        for (machine, disk) in dangling.collect::<Vec<_>>() {
+            if self.excuse_if_any(self.cause_to_dangle(&machine, &disk)) {
+                self.detach_by_hand(machine.as_str(), disk.as_str());
+                self.checker.changes += 1;
+            }
         }
     }
 
     /// Berth deletes only those that keep a disk from a pod.
-    fn delete_forgotten_attachments(&mut self) {
+    pub(super) fn delete_forgotten_attachments(&mut self) {
         let forgotten = self.api.attachments.iter().filter(|(_, it)| {
             let volume = self.api.volume_behind(&it.source);
             let blocks = |(node, other): (&NodeName, &std::sync::Arc<Volume>)| {
@@ -98,7 +101,7 @@ impl World {
             self.policy.mode == Mode::Attacher
                 && it.deleted.is_none()
                 && !self.stock_controller_knows(&it.node, &volume.name)
-                && !self.api.wanted().any(blocks)
+                && self.excuse(Excuse::UnusedAttachment, !self.api.wanted().any(blocks))
         });
         for name in forgotten.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.api.delete_attachment(&name);
@@ -109,7 +112,7 @@ impl World {
     /// It was kept for a pod, and the stock controller gave the next VolumeAttachment to another node.
     fn is_kept_and_wanted_elsewhere(&self, machine: &MachineId, disk: &DiskId) -> bool {
         let mut living = self.attachments_of(disk).filter(|it| it.deleted.is_none()).peekable();
-        self.checker.left_attached.contains(&(machine.clone(), disk.clone()))
+        self.dangles_because(machine, disk, Excuse::KeptForReturningPod)
             && self.is_wanted_on(machine, disk)
             && living.peek().is_some()
             && living.all(|it| self.machine_named_by(&it.node).as_ref() != Some(machine))
@@ -193,13 +196,14 @@ impl World {
         // One that this node lost, by hand or with its machine, keeps its device while it waits to come back.
         let displaced = |other: &Volume| {
             let taken = self.machine_named_by(node).zip(disk_of(other));
-            self.api.attachment_of(node, &other.name).is_some()
-                && taken.is_some_and(|(machine, disk)| {
-                    (self.checker.is_by_hand(&machine, &disk)
-                        || self.machines_ever_behind(node).count() > 1)
+            (self.api.attachment_of(node, &other.name).zip(taken)).is_some_and(
+                |(attachment, (machine, disk))| {
+                    (self.placed_by_hand(&machine, &disk).is_some()
+                        || self.replaced_after(node, attachment.created).is_some())
                         && self.cloud.holders(&disk).any(|holder| *holder != machine)
                         && self.cloud.flavor.device_named_after(&disk).as_ref() == Some(&device)
-                })
+                },
+            )
         };
         self.api.wanted().any(|(there, other)| {
             there == node
@@ -208,30 +212,41 @@ impl World {
         })
     }
 
-    fn cannot_be_attached(&self, node: &NodeName, volume: &Volume) -> bool {
+    pub(super) fn cannot_be_attached(&self, node: &NodeName, volume: &Volume) -> bool {
         let is_full = |node: &NodeName| {
             let machine = self.machine_named_by(node).filter(|_| disk_of(volume).is_some());
             machine.is_some_and(|it| self.cloud.slots(&it).len() >= self.cloud.capacity)
         };
-        let has_no_room =
-            |node: &NodeName| is_full(node) || self.yields_to_a_namesake(node, volume);
-        let has_it = |(there, other): (&NodeName, &std::sync::Arc<Volume>)| {
-            let same = other.name == volume.name
-                || (disk_of(volume).is_some() && disk_of(other) == disk_of(volume));
-            // One disk on one machine is one attachment, under any number of names. But the stock
-            // controller gives each name to one node, whether or not that can have the disk.
-            let unknown_to_stock = |node, volume| {
-                self.policy.mode == Mode::Attacher && !self.stock_controller_knows(node, volume)
-            };
-            let is_rival = there != node || unknown_to_stock(node, &volume.name);
-            let has_disk = self.is_usable(there, other)
-                || (unknown_to_stock(there, &other.name)
-                    && self
-                        .api
-                        .attachment_of(there, &other.name)
-                        .is_some_and(|it| it.status.attached));
-            same && (has_no_room(there) || (is_rival && has_disk))
+        if is_full(node)
+            || self.excuse(Excuse::DeviceNameTaken, self.yields_to_a_namesake(node, volume))
+        {
+            return true;
+        }
+        let is_same = |other: &Volume| {
+            other.name == volume.name
+                || (disk_of(volume).is_some() && disk_of(other) == disk_of(volume))
         };
-        has_no_room(node) || (!may_share(volume) && self.api.wanted().any(has_it))
+        let rivals: Vec<_> =
+            self.api.wanted().filter(|(_, other)| !may_share(volume) && is_same(other)).collect();
+        let unknown_to_stock = |node: &NodeName, volume: &VolumeName| {
+            self.policy.mode == Mode::Attacher && !self.stock_controller_knows(node, volume)
+        };
+        let has_disk = |there: &NodeName, other: &Volume| {
+            let attachment = self.api.attachment_of(there, &other.name);
+            self.is_usable(there, other)
+                || (unknown_to_stock(there, &other.name)
+                    && attachment.is_some_and(|it| it.status.attached))
+        };
+        let is_promised = rivals.iter().any(|(there, other)| {
+            self.api.attachment_of(there, &other.name).is_some()
+                && (is_full(there) || self.yields_to_a_namesake(there, volume))
+        });
+        // One disk on one machine is one attachment, under any number of names. But the stock
+        // controller gives each name to one node, whether or not that can have the disk.
+        let awaits_stock = unknown_to_stock(node, &volume.name)
+            && rivals.iter().any(|(there, other)| has_disk(there, other));
+        rivals.iter().any(|(there, other)| *there != node && has_disk(there, other))
+            || self.excuse(Excuse::PromisedToFullNode, is_promised)
+            || self.excuse(Excuse::StockControllerWaits, awaits_stock)
     }
 }

@@ -1,9 +1,9 @@
 //! A warning about a dead mount lasts as long as that mount, and no longer than its boot.
 
-use berth_state::{Attachment, AttachmentName, MachineId, Record, Time};
+use berth_state::{Attachment, AttachmentName, MachineId, Node, Record, Time};
 
 use super::{Verdict, ensure};
-use crate::{Rule, World};
+use crate::{Excuse, Rule, World};
 
 /// When Berth stored a warning, and about which machine.
 pub(super) struct Warning {
@@ -31,22 +31,27 @@ impl World {
     }
 
     fn judge_all_clear(&self, attachment: &Attachment, warning: &Warning) -> Verdict {
-        let volume = &self.api.volume_behind(&attachment.source).name;
-        let mount = self.kubelets.get(&warning.machine).and_then(|it| it.mounts.get(volume));
-        let Some(dead) = mount.filter(|it| it.disk.is_none() && it.since < warning.stored) else {
+        let (node, volume) = (&attachment.node, self.api.volume_behind(&attachment.source));
+        let mount = self.kubelets.get(&warning.machine).and_then(|it| it.mounts.get(&volume.name));
+        let Some((mounted, lost)) =
+            mount.and_then(|it| Some((it.since, it.lost?))).filter(|(it, _)| *it < warning.stored)
+        else {
             return Ok(());
         };
+        let same_boot = |it: &Node| it.boot_id == Some(self.boot_of(&warning.machine));
         // Another kubelet, or a Node made again, can say that the volume is not in use.
-        let always_in_use = self.api.nodes.always_since(&attachment.node, dead.since, |node| {
-            node.in_use.contains(volume) && node.boot_id == Some(self.boot_of(&warning.machine))
-        });
+        let reported =
+            self.api.nodes.spans(node, |it| same_boot(it) && it.in_use.contains(&volume.name));
+        let reported_since = reported.last().filter(|(_, to)| *to == self.now()).map(|it| it.0);
+        let was_unreported = reported_since
+            .is_none_or(|since| since > mounted && !self.could_write_since(node, volume, since));
         // Berth takes a disk that goes missing just after a boot for one that was never mounted.
-        let mounted_at_boot =
-            !self.api.nodes.always_since(&attachment.node, self.since_before(dead.since), |node| {
-                node.boot_id == Some(self.boot_of(&warning.machine))
-            });
+        let booted = self.api.nodes.spans(node, same_boot).first().map(|(from, _)| *from);
+        let lost_at_boot = booted.is_some_and(|at| at >= self.since_before(lost));
+        let volume = &volume.name;
         ensure(
-            !always_in_use || mounted_at_boot,
+            self.excuse(Excuse::MountNotReported, was_unreported)
+                || self.excuse(Excuse::LostJustAfterBoot, lost_at_boot),
             Rule::UnknownIsNotAbsent,
             format_args!("the warning about {volume} ends while its dead mount lasts"),
         )

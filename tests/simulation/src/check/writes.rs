@@ -1,20 +1,23 @@
 //! The rules for writes to the API server.
 
+use std::time::Duration;
+
 use berth_state::*;
 
 use super::{Verdict, ensure};
 use crate::cloud::disk_of;
+use crate::cluster::attachment_name;
 use crate::*;
+
+const FORGOTTEN_AFTER: Duration = minutes(2);
 
 impl World {
     pub(super) fn judge_node_request(&self, name: &NodeName, request: &NodeRequest) -> Verdict {
         match request {
             NodeRequest::SetFence { fenced: true, .. } => {
-                let stopped =
-                    self.machines_ever_behind(name).any(|it| self.was_stopped_recently(it));
-                let ready = self.api.nodes.always_since(name, self.horizon(), |node| node.ready);
+                let is_ready = |since| self.api.nodes.always_since(name, since, |node| node.ready);
                 ensure(
-                    stopped && !ready,
+                    self.node_may_seem_stopped(name) && self.may_seem_false(is_ready),
                     Rule::UnknownIsNotAbsent,
                     format_args!("{name} is fenced while it lives"),
                 )
@@ -30,46 +33,49 @@ impl World {
         }
     }
 
+    fn was_listed_since(&self, node: &NodeName, volume: &VolumeName, since: Time) -> bool {
+        self.api.nodes.always_since(node, since, |it| it.attached.contains_key(volume))
+    }
+
     fn judge_withdrawal(&self, node: &NodeName, volume: &VolumeName) -> Verdict {
-        let listed = self
-            .api
-            .nodes
-            .always_since(node, self.horizon(), |it| it.attached.contains_key(volume));
-        if !listed || !self.is_surely_wanted(node, volume) {
-            return Ok(());
-        }
         let named = Volume::named(volume.clone());
-        let sound = crate::cluster::attachment_name(&named, node).is_none_or(|name| {
-            self.api.attachments.always_since(&name, self.horizon(), |it| {
-                it.deleted.is_none() && it.status.attached
+        let is_sound = |since| {
+            attachment_name(&named, node).is_none_or(|name| {
+                let attachments = &self.api.attachments;
+                attachments
+                    .always_since(&name, since, |it| it.deleted.is_none() && it.status.attached)
             })
-        });
-        let in_place = disk_of(&named).is_none_or(|disk| {
-            let there = self
-                .undisputed_machine(node)
-                .is_some_and(|it| self.cloud.device_of(&it, &disk).is_some());
-            there && !self.checker.was_ever_meddled_with(&disk)
-        });
+        };
+        let may_seem_misplaced = |disk: DiskId| {
+            let attachment = self.api.attachment_of(node, volume);
+            attachment.and_then(|it| self.recorded_machine(it)).is_none_or(|machine| {
+                self.cloud.device_of(&machine, &disk).is_none()
+                    || self.may_name_another_machine(node, &machine)
+                    || self.excuse(Excuse::ChangedByHand, self.is_changed_by_hand(&machine, &disk))
+            })
+        };
         ensure(
-            !(sound && in_place),
+            self.may_seem_unwanted(node, volume)
+                || self
+                    .may_seem_false(|it| self.was_listed_since(node, volume, it) && is_sound(it))
+                || disk_of(&named).is_some_and(may_seem_misplaced),
             Rule::UnknownIsNotAbsent,
             format_args!("{volume} is withdrawn from {node} for no reason"),
         )
     }
 
     fn judge_listing(&self, node: &NodeName, volume: &VolumeName) -> Verdict {
-        // Berth may be sending back an entry that it has yet to see removed.
-        if self.api.nodes.ever_since(node, self.horizon(), |it| it.attached.contains_key(volume)) {
+        let Some(name) = attachment_name(&Volume::named(volume.clone()), node) else {
             return Ok(());
-        }
-        let named = Volume::named(volume.clone());
-        let attached = crate::cluster::attachment_name(&named, node).is_none_or(|name| {
-            self.api
-                .attachments
-                .ever_since(&name, self.horizon(), |it| it.status.attached || it.deleted.is_some())
-        });
+        };
+        let is_unattached = |since| {
+            let attachments = &self.api.attachments;
+            !attachments.ever_since(&name, since, |it| it.status.attached || it.deleted.is_some())
+                // Berth may be sending back an entry that it has yet to see removed.
+                && !self.api.nodes.ever_since(node, since, |it| it.attached.contains_key(volume))
+        };
         ensure(
-            attached,
+            self.may_seem_false(is_unattached),
             Rule::PublishOnlyConfirmed,
             format_args!("{volume} is listed on {node} before it is attached"),
         )
@@ -91,30 +97,33 @@ impl World {
         }
         let (node, volume) = (&attachment.node, &self.api.volume_behind(&attachment.source).name);
         ensure(
-            !self.is_surely_wanted(node, volume),
+            self.may_seem_unwanted(node, volume),
             Rule::UnknownIsNotAbsent,
             format_args!("{volume} is wanted on {node}, and deleted"),
         )?;
         if self.policy.mode == Mode::Attacher {
-            let stopped = self.machines_ever_behind(node).any(|it| self.was_stopped_recently(it));
-            let forgotten = !self.api.nodes.ever_since(node, self.recently(), |it| {
-                it.attached.contains_key(volume) && it.in_use.contains(volume)
-            });
+            let stopped = match self.recorded_machine(attachment) {
+                Some(machine) => self.may_seem_stopped(&machine),
+                None => self.node_may_seem_stopped(node),
+            };
             return ensure(
-                stopped || forgotten,
+                stopped
+                    || self.excuse(Excuse::ForgottenAttachment, self.seems_forgotten(node, volume)),
                 Rule::UnknownIsNotAbsent,
                 format_args!("{volume} is deleted from {node}, which runs"),
             );
         }
-        let listed = self
-            .api
-            .nodes
-            .always_since(node, self.horizon(), |it| it.attached.contains_key(volume));
         ensure(
-            !listed,
+            self.may_seem_false(|since| self.was_listed_since(node, volume, since)),
             Rule::DetachInOrder,
             format_args!("{volume} is deleted while {node} lists it"),
         )
+    }
+
+    fn seems_forgotten(&self, node: &NodeName, volume: &VolumeName) -> bool {
+        let holds = |it: &Node| it.attached.contains_key(volume) || it.in_use.contains(volume);
+        !self.api.nodes.always_since(node, self.recently(), holds)
+            && self.may_seem_unwanted_for(node, volume, FORGOTTEN_AFTER, self.now())
     }
 
     /// Judges a write as it takes effect, which may be long after it was sent.
@@ -139,12 +148,10 @@ impl World {
                 self.judge_forgetting(&machine, &disk)
             }
             (AttachmentRequest::RemoveFinalizer { .. }, Some((machine, disk))) => {
-                let returned = self.api.nodes.ever_since(&attachment.node, self.recently(), |it| {
-                    it.in_use.contains(&volume.name)
-                });
-                if returned && self.cloud.device_of(&machine, &disk).is_some() {
-                    self.checker.left_attached.insert((machine.clone(), disk.clone()));
-                    self.checker.ever_left.insert((machine.clone(), disk.clone()));
+                if self.has_returning_pod(&attachment.node, &volume.name)
+                    && self.cloud.device_of(&machine, &disk).is_some()
+                {
+                    self.saw_disturbance(&machine, &disk, Excuse::KeptForReturningPod);
                 }
                 self.judge_forgetting(&machine, &disk)
             }
@@ -154,6 +161,11 @@ impl World {
         if let AttachmentRequest::Bind { record, .. } = request {
             self.check_mount_warning(name, &attachment, record);
         }
+    }
+
+    fn has_returning_pod(&self, node: &NodeName, volume: &VolumeName) -> bool {
+        self.api.nodes.ever_since(node, self.recently(), |it| it.in_use.contains(volume))
+            && self.wanted_spans(node, volume).iter().any(|(_, to)| *to >= self.recently())
     }
 
     /// The record of a disk on a machine is about to go.
@@ -167,10 +179,24 @@ impl World {
             Rule::IntentFirst,
             format_args!("{disk} on {machine} is forgotten while an operation may land"),
         )?;
-        let leaks =
-            self.cloud.slot_of(machine, disk).is_some() && !self.checker.may_dangle(machine, disk);
+        let leaks = self.cloud.slot_of(machine, disk).is_some()
+            && !self.excuse_if_any(self.cause_to_dangle(machine, disk));
         let rule = if self.finds_nothing() { Rule::UnknownIsNotAbsent } else { Rule::IntentFirst };
         ensure(!leaks, rule, format_args!("{disk} is forgotten while it is on {machine}"))
+    }
+
+    fn may_seem_to_be_at(&self, machine: &MachineId, disk: &DiskId, device: &Device) -> bool {
+        if self.cloud.device_of(machine, disk) == Some(device) {
+            return true;
+        }
+        let past = self.cloud.machines[machine].between(self.oldest_cloud_read(), self.now());
+        let mut slots = past.flat_map(|it| &it.slots);
+        slots.any(|it| it.disk == *disk && it.device == *device && it.settled)
+            && (self.excuse(
+                Excuse::PublishedAfterChangeByHand,
+                self.was_just_changed_by_hand(machine, disk),
+            ) || self
+                .excuse(Excuse::PublishedOnDeletedMachine, self.cloud.power(machine).is_none()))
     }
 
     fn judge_status(
@@ -200,14 +226,8 @@ impl World {
                 format_args!("{status:?} names no place on {node}"),
             );
         };
-        let there = self.cloud.device_of(&machine, &disk) == Some(&device);
-        let disturbed =
-            self.checker.is_by_hand(&machine, &disk) || self.cloud.power(&machine).is_none();
-        // A lost attach may have brought it back since, which tells Berth nothing.
-        let just_taken = (self.checker.taken_from.get(&(machine.clone(), disk.clone())))
-            .is_some_and(|(from, at)| *from == device && *at >= self.recently());
         ensure(
-            there || disturbed || just_taken,
+            self.may_seem_to_be_at(&machine, &disk, &device),
             Rule::PublishOnlyConfirmed,
             format_args!("{disk} is not at {device} of {machine}"),
         )?;

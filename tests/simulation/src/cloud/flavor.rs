@@ -7,7 +7,7 @@ use berth_state::*;
 use crate::seconds;
 
 pub const CLOUD_DRIVER: &str = "cloud";
-/// Lets the engine plan an attach that takes the disk from its holder. The cloud has no such attach.
+/// Allows a forced attach, which takes the disk from its holder.
 pub const TAKE_OVER_ATTRIBUTE: &str = "take-over";
 pub(crate) const DEVICE_KEY: &str = "device";
 /// Starts the ID of a disk in another project than the machines'.

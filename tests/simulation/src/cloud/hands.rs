@@ -38,10 +38,7 @@ impl World {
 
     fn change_by_hand(&mut self, machine: &MachineId, disk: &DiskId, device: Option<Device>) {
         self.trace.line("person", format_args!("puts {disk} on {machine} at {device:?}"));
-        self.checker.saw_meddling(machine, disk);
-        if let Some(from) = self.cloud.device_of(machine, disk).cloned() {
-            self.checker.saw_taking(machine, disk, from, self.now());
-        }
+        self.saw_change_by_hand(machine, disk);
         self.place(machine, disk, device);
     }
 }

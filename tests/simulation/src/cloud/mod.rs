@@ -29,6 +29,7 @@ pub(crate) struct Cloud {
     pub finds_nothing_until: Time,
     /// Berth's credentials find neither these machines nor their disks.
     in_another_account: BTreeSet<MachineId>,
+    in_failed_zone: BTreeSet<MachineId>,
     pub machines: BTreeMap<MachineId, Timeline<Machine>>,
     operations: BTreeMap<u64, (Operation, Stage)>,
     submitted: u64,
@@ -55,6 +56,7 @@ impl Cloud {
             deleted_disks: BTreeSet::new(),
             finds_nothing_until: Time::EPOCH,
             in_another_account: BTreeSet::new(),
+            in_failed_zone: BTreeSet::new(),
             machines: BTreeMap::new(),
             operations: BTreeMap::new(),
             submitted: 0,

@@ -16,6 +16,8 @@ pub(crate) struct Operation {
     pub device: Device,
     pub direction: Direction,
     pub shared: bool,
+    /// The holders that the sender meant to cut off. If there are any, the attach is forced.
+    pub take_from: Vec<MachineId>,
     pub actor: Actor,
 }
 
@@ -44,13 +46,13 @@ impl Cloud {
 
     fn accepts(
         &self,
-        Operation { machine, disk, device, direction, shared, .. }: &Operation,
+        Operation { machine, disk, device, direction, shared, take_from, .. }: &Operation,
     ) -> bool {
         match direction {
             Direction::Attach => {
                 self.slot_of(machine, disk).is_none()
                     && self.disk_at(machine, device.as_str()).is_none()
-                    && self.refusal(machine, disk, *shared).is_none()
+                    && self.refusal(machine, disk, *shared || !take_from.is_empty()).is_none()
             }
             Direction::Detach => self.device_of(machine, disk).is_some(),
         }
@@ -95,6 +97,7 @@ impl World {
             return ended(self, false);
         }
         self.trace.line("cloud", format_args!("starts {operation:?}"));
+        self.cut_off_holders(&operation);
         // Any other detach names the disk, wherever that is by now.
         if let Some(device) = self.cloud.device_of(&operation.machine, &operation.disk) {
             operation.device = device.clone();
@@ -114,6 +117,20 @@ impl World {
             let done = world.finish(id);
             ended(world, done);
         });
+    }
+
+    /// A forced attach names no holder. It takes the disk from whoever has it by now.
+    fn cut_off_holders(&mut self, operation: &Operation) {
+        if operation.take_from.is_empty() {
+            return;
+        }
+        for holder in self.cloud.holders(&operation.disk).cloned().collect::<Vec<_>>() {
+            self.check_cutting_off(operation, &holder);
+            // A detach that has begun keeps its slot until it ends.
+            if self.cloud.device_of(&holder, &operation.disk).is_some() {
+                self.place(&holder, &operation.disk, None);
+            }
+        }
     }
 
     /// Where a detach names only a device, it takes whichever disk is there by now.
@@ -151,9 +168,10 @@ impl World {
     pub(super) fn place(&mut self, machine: &MachineId, disk: &DiskId, device: Option<Device>) {
         self.cloud.put(machine, disk, device.map(|device| (device, true)));
         if let Some(kubelet) = self.kubelets.get_mut(machine) {
-            kubelet.lose_disk(disk);
+            kubelet.lose_disk(disk, self.clock.now());
             self.wake_kubelet(machine.clone());
         }
+        self.note_repairs();
         self.wake_stock();
     }
 }

@@ -42,6 +42,13 @@ impl World {
         self.cloud.finds_nothing_until = self.now() + span;
     }
 
+    /// While its zone is down, the cloud can neither read nor change the machine.
+    pub fn set_zone_down(&mut self, machine: &str, down: bool) {
+        self.trace.line("cloud", format_args!("the zone of {machine} is down: {down}"));
+        self.cloud.in_failed_zone.retain(|it| it.as_str() != machine);
+        self.cloud.in_failed_zone.extend(down.then(|| machine.into()));
+    }
+
     pub fn move_to_another_account(&mut self, machine: &str) {
         self.cloud.in_another_account.insert(machine.into());
     }
@@ -55,22 +62,24 @@ impl World {
         match request {
             CloudRequest::Apply(batch) => self.apply(batch),
             CloudRequest::Verify { scope, machines } => self.read(move |world| {
-                let machines = world.read_each(machines, |world, machine, at| {
+                let machines = world.read_machines(machines, |world, machine, at| {
                     world.machine_at(machine, at).map(|it| world.list_slots(it))
                 });
                 Event::Verified { driver, scope, machines }
             }),
             CloudRequest::Locate { machine, disks } => self.read(move |world| {
-                let disks = world.read_each(disks, |world, disk, at| {
+                let mut disks = world.read_each(disks, |world, disk, at| {
                     (!world.cloud.deleted_disks.contains(disk)
                         && !world.cloud.in_another_account.contains(&machine))
                     .then(|| world.locate(&machine, disk, at))
                 });
+                disks.iter_mut().for_each(|(_, it)| world.fail_if_zone_is_down(&machine, it));
                 Event::Located { machine, disks }
             }),
             CloudRequest::Power { machines } => self.read(move |world| {
-                let machines = world
-                    .read_each(machines, |world, machine, at| world.machine_at(machine, at)?.power);
+                let machines = world.read_machines(machines, |world, machine, at| {
+                    world.machine_at(machine, at)?.power
+                });
                 Event::PowerRead { driver, machines }
             }),
         }
@@ -104,6 +113,22 @@ impl World {
             (key, reading)
         };
         keys.into_iter().map(reading).collect()
+    }
+
+    fn read_machines<T>(
+        &mut self,
+        machines: Vec<MachineId>,
+        look: impl Fn(&Self, &MachineId, Time) -> Option<T>,
+    ) -> Vec<(MachineId, Reading<T>)> {
+        let mut readings = self.read_each(machines, look);
+        readings.iter_mut().for_each(|(machine, it)| self.fail_if_zone_is_down(machine, it));
+        readings
+    }
+
+    fn fail_if_zone_is_down<T>(&self, machine: &MachineId, reading: &mut Reading<T>) {
+        if self.cloud.in_failed_zone.contains(machine) {
+            *reading = Reading::Unknown(Failure::new("the zone is down"));
+        }
     }
 
     fn machine_at(&self, machine: &MachineId, time: Time) -> Option<&Machine> {
@@ -171,6 +196,8 @@ impl World {
             Some(Outcome::Refused(Failure::new("the lease is not held")))
         } else if self.finds_nothing() || self.cloud.in_another_account.contains(machine) {
             Some(Outcome::MachineGone)
+        } else if self.cloud.in_failed_zone.contains(machine) {
+            Some(Outcome::Refused(Failure::new("the zone is down")))
         } else if self.strikes(Fault::Throttling) {
             Some(Outcome::Throttled { retry_after: Some(seconds(20)) })
         } else {
@@ -180,12 +207,17 @@ impl World {
 
     /// The operation to send, or the outcome if there is none.
     fn prepare(&mut self, Job { machine, disk, work, .. }: &Job) -> Result<Operation, Outcome> {
-        let power = self.cloud.power(machine);
+        let (power, mut take_from) = (self.cloud.power(machine), Vec::new());
         let (direction, device, shared) = match (work, self.cloud.device_of(machine, disk).cloned())
         {
             (Work::Attach(..), Some(device)) => return Err(Outcome::Attached(device)),
             (Work::Attach(attach, reserved), None) => {
-                self.cloud.refusal(machine, disk, attach.shared).map_or(Ok(()), Err)?;
+                if self.cloud.holders(disk).all(|it| attach.take_from.contains(it)) {
+                    take_from.extend(self.cloud.holders(disk).cloned());
+                }
+                self.cloud
+                    .refusal(machine, disk, attach.shared || !take_from.is_empty())
+                    .map_or(Ok(()), Err)?;
                 let named = self.cloud.flavor.device_named_after(disk);
                 let former = attach.former_device.clone().filter(|former| {
                     self.cloud.disk_at(machine, former.as_str()).is_none()
@@ -208,7 +240,7 @@ impl World {
             (Work::Detach(_), Some(device)) => (Direction::Detach, device, false),
         };
         let (machine, disk) = (machine.clone(), disk.clone());
-        Ok(Operation { machine, disk, device, direction, shared, actor: Actor::Berth })
+        Ok(Operation { machine, disk, device, direction, shared, take_from, actor: Actor::Berth })
     }
 
     fn send_operation(&mut self, job: Job, operation: Operation) {
@@ -235,7 +267,6 @@ impl World {
     }
 
     fn report(&mut self, job: &Job, outcome: Outcome) {
-        self.checker.saw_outcome(&job.machine, &job.disk);
         let outcome = match outcome {
             Outcome::NodeFull => {
                 let limit = format!("at most {} disks fit", self.cloud.capacity);

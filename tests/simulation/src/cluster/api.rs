@@ -194,6 +194,30 @@ impl<K: Ord + Clone, T: Clone + PartialEq> Store<K, T> {
         states.map(|it| it.as_ref().filter(|it| !it.garbled).map(|it| &it.value)).collect()
     }
 
+    /// The states of an object since then, garbled or not.
+    pub(crate) fn stored_since(
+        &self,
+        key: &K,
+        from: Time,
+    ) -> impl Iterator<Item = &T> + use<'_, K, T> {
+        let states = self.objects.get(key).map(|past| past.between(from, self.clock.now()));
+        states.into_iter().flatten().flatten().map(|it| &it.value)
+    }
+
+    /// From when to when the object has passed the test. A span that lasts ends now.
+    pub(crate) fn spans(&self, key: &K, test: impl Fn(&T) -> bool) -> Vec<(Time, Time)> {
+        let (mut spans, mut start) = (Vec::new(), None);
+        for (at, state) in self.objects.get(key).into_iter().flat_map(Timeline::changes) {
+            if state.as_ref().is_some_and(|it| test(&it.value)) {
+                start.get_or_insert(*at);
+            } else {
+                spans.extend(start.take().map(|start| (start, *at)));
+            }
+        }
+        spans.extend(start.map(|start| (start, self.clock.now())));
+        spans
+    }
+
     pub(crate) fn ever_since(&self, key: &K, from: Time, test: impl Fn(&T) -> bool) -> bool {
         self.between(key, from, self.clock.now()).into_iter().flatten().any(test)
     }

@@ -19,6 +19,8 @@ const STATUS_TICK: Duration = seconds(10);
 
 pub(crate) struct Kubelet {
     pub node: NodeName,
+    /// When its machine took the node's name.
+    pub started: Time,
     pub boots: u32,
     pub partitioned: bool,
     pub cannot_unmount: bool,
@@ -36,13 +38,16 @@ pub(crate) struct Mount {
     pub since: Time,
     /// The cloud disk under it, until that goes away.
     pub disk: Option<DiskId>,
+    /// Since when it has been without its cloud disk.
+    pub lost: Option<Time>,
 }
 
 impl Kubelet {
-    pub(super) fn new(node: NodeName) -> Self {
+    pub(super) fn new(node: NodeName, started: Time) -> Self {
         let (mounts, wanted, reported, admitted) = Default::default();
         Self {
             node,
+            started,
             boots: 0,
             partitioned: false,
             cannot_unmount: false,
@@ -65,9 +70,9 @@ impl Kubelet {
         self.boots += 1;
     }
 
-    pub(crate) fn lose_disk(&mut self, disk: &DiskId) {
-        for mount in self.mounts.values_mut() {
-            mount.disk.take_if(|under| under == disk);
+    pub(crate) fn lose_disk(&mut self, disk: &DiskId, now: Time) {
+        for mount in self.mounts.values_mut().filter(|it| it.disk.as_ref() == Some(disk)) {
+            (mount.disk, mount.lost) = (None, Some(now));
         }
     }
 
@@ -176,10 +181,9 @@ impl World {
         self.trace.line("kubelet", format_args!("{machine} mounts {} from {disk:?}", volume.name));
         self.check_mount(machine, volume, disk.as_ref());
         // What a mount of the wrong disk does to that disk is not kubelet's to report.
-        let mount = Mount {
-            since: self.now(),
-            disk: disk.filter(|it| disk_of(volume).as_ref() == Some(it)),
-        };
+        let (now, is_wrong) = (self.now(), disk != disk_of(volume));
+        let mount =
+            Mount { since: now, disk: disk.filter(|_| !is_wrong), lost: is_wrong.then_some(now) };
         self.kubelet(machine).mounts.insert(volume.name.clone(), mount);
     }
 

@@ -9,11 +9,12 @@ mod workload;
 use berth_state::*;
 
 pub use self::api::{Api, Store};
-pub(crate) use self::kubelet::Kubelet;
+pub(crate) use self::kubelet::{Kubelet, Mount};
 pub(crate) use self::stock::Stock;
 pub(crate) use self::workload::attachment_name;
 pub use self::workload::{
-    FOREIGN_DRIVER, claim_name, cloud_volume, csi_volume, iscsi_volume, many_node_volume,
+    FOREIGN_DRIVER, allow_take_over, claim_name, cloud_volume, csi_volume, iscsi_volume,
+    many_node_volume,
 };
 use crate::World;
 

@@ -17,7 +17,7 @@ impl World {
     pub fn add_node(&mut self, node: &str, machine: &str) {
         let machine = MachineId::new(machine);
         self.cloud.set_power(&machine, Some(Power::Running));
-        self.kubelets.insert(machine.clone(), Kubelet::new(node.into()));
+        self.kubelets.insert(machine.clone(), Kubelet::new(node.into(), self.now()));
         if self.api.nodes.names().any(|known| known.as_str() == node) {
             self.register(machine.as_str());
         } else {

@@ -221,7 +221,8 @@ impl World {
                     (Direction::Attach, device)
                 }
             };
-        let operation = Operation { machine, disk, device, direction, shared, actor: Actor::Stock };
+        let (take_from, actor) = (Vec::new(), Actor::Stock);
+        let operation = Operation { machine, disk, device, direction, shared, take_from, actor };
         self.submit(operation, Duration::ZERO, |_, _| {});
     }
 }

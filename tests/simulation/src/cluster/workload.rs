@@ -25,6 +25,12 @@ pub fn many_node_volume(handle: &str, block: bool) -> Volume {
     Volume { multi_attach: true, ..volume }
 }
 
+pub fn allow_take_over(volume: &mut Volume) {
+    let attributes: Attributes =
+        [(TAKE_OVER_ATTRIBUTE.into(), String::new())].into_iter().collect();
+    volume.csi.iter_mut().for_each(|csi| csi.attributes = Arc::new(attributes.clone()));
+}
+
 pub fn iscsi_volume(target: &str) -> Volume {
     Volume::named(VolumeName::new(format!("kubernetes.io/iscsi/{target}")))
 }
