@@ -111,7 +111,7 @@ impl<K: Ord + Clone> Cap<K> {
         if self.admitted.len() >= self.limit && !self.admitted.contains_key(key) {
             return Err(self.admitted.values().min().copied().unwrap_or(now) + self.window);
         }
-        self.admitted.entry(key.clone()).or_insert(now);
+        self.admitted.insert(key.clone(), now);
         Ok(())
     }
 }
