@@ -125,3 +125,17 @@ fn a_fence_goes_when_a_returning_pod_calls_off_the_last_detach() {
     world.start_pod("p", "n1", &["v"]);
     world.within(seconds(1), |w| !w.node("n1").fenced);
 }
+
+#[test]
+fn a_node_that_is_fenced_again_counts_from_its_last_fence() {
+    let mut world = cluster(with(|it| (it.fence_nodes, it.max_forced_nodes) = (true, 1)));
+    world.set_power("i1", Power::Stopped);
+    world.within(minutes(1), |w| w.node("n1").fenced);
+    world.set_power("i1", Power::Running);
+    world.run(minutes(8));
+    world.set_power("i1", Power::Stopped);
+    world.within(minutes(1), |w| w.node("n1").fenced);
+    world.set_power("i2", Power::Stopped);
+    world.throughout(minutes(9), |w| !w.node("n2").fenced);
+    world.within(minutes(2), |w| w.node("n2").fenced);
+}
