@@ -123,7 +123,10 @@ impl Engine {
 
     fn refresh_timeout(&mut self, key: &PairKey) {
         let now = self.world.now;
-        let Some(wanted) = View::new(&self.world, key).map(|view| view.is_wanted()) else { return };
+        let Some(view) = View::new(&self.world, key) else { return };
+        // Rule 6: the timeout does not run while a pod may want the volume.
+        let wanted = view.is_wanted()
+            || (view.mode() == Mode::Controller && view.possibly_wanted().is_err());
         if let Some(pair) = self.world.actual.pair_mut(key) {
             pair.unwanted_since = (!wanted).then(|| pair.unwanted_since.unwrap_or(now));
         }
