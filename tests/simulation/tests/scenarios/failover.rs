@@ -219,3 +219,15 @@ fn a_disk_that_left_a_former_machine_is_noticed_without_verification() {
     world.detach_by_hand("i1", "v");
     world.within(minutes(2), |w| w.is_mountable("n1", "v"));
 }
+
+#[test]
+fn the_timeout_does_not_run_while_a_pod_may_want_the_volume() {
+    let mut world = base(with(|it| it.force_detach_running = true));
+    world.set_partitioned("i1", true);
+    world.api.claims.edit(&claim_name("v"), |claim| claim.bound = false);
+    world.restart(seconds(1));
+    world.run(minutes(10));
+    world.delete_pod("p");
+    world.throughout(minutes(6) - seconds(1), |w| w.is_listed("n1", "v"));
+    world.within(seconds(10), |w| !w.holds("i1", "v"));
+}
