@@ -33,6 +33,7 @@ pub(crate) struct Pair {
     /// Until then, a request to delete it, or to drop its finalizer, may still take effect.
     pub removal_may_land_until: Time,
     /// Rule 4: devices that a status write may have published unseen, or may until then.
+    /// Set with no device for a write that records the machine on which the disk dangles.
     pub offered: Option<(BTreeSet<Device>, Time)>,
 
     /// The machine that the disk is, or will be, attached to (rule 1).

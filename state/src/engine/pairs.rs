@@ -194,6 +194,9 @@ impl Engine {
             self.notify_pods(key, &note);
         }
         if let Some(pair) = self.world.actual.pair_mut(key) {
+            if recovering {
+                pair.offered.get_or_insert_default().1 = self.world.now + WRITE_LIFETIME;
+            }
             pair.next_binding = Some((
                 binding.machine,
                 if recovering { Presence::Unknown } else { Presence::Absent },

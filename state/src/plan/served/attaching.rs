@@ -32,6 +32,10 @@ impl Served<'_> {
         {
             return Err(Wait::Settling);
         }
+        // Rule 5: a failed write may yet record another machine.
+        if pair.offered.is_some() {
+            return Err(Wait::Settling);
+        }
         view.exclusive(|other| other.pair.may_hold() && !other.is_left_attached())?;
         view.turn_at_fixed_device()?;
         match self.retry_due(Direction::Attach) {
