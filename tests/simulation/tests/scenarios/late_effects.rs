@@ -205,3 +205,24 @@ fn a_disk_stays_on_a_replaced_machine_while_its_publication_may_still_take_effec
         .edit(&"n1".into(), |it| it.ids = [(CLOUD_DRIVER.into(), "i3".into())].into());
     world.within(minutes(1), |w| w.is_mounted("i3", "v"));
 }
+
+#[test]
+fn no_attach_starts_while_a_record_of_another_machine_may_still_take_effect() {
+    let mut world = cluster(with(|policy| policy.recover_dangling = true));
+    world.set_duration(Direction::Attach, seconds(20));
+    world.add_node("n3", "i3");
+    world.attach_by_hand("i3", "v", "0");
+    world.api.nodes.edit(&"n3".into(), |node| node.paused = true);
+    world.start_pod("p", "n1", &["v"]);
+    world.run(minutes(2));
+    world.forget_actions();
+    world.set_rate(Fault::LateWrite, 1.0);
+    world.api.nodes.edit(&"n3".into(), |node| node.paused = false);
+    let records = |it: &AttachmentRequest| matches!(it, AttachmentRequest::Bind { .. });
+    world.within(seconds(5), |w| has_requested(w, records));
+    world.set_rate(Fault::LateWrite, 0.0);
+    // With the node paused again, Berth does not repeat the write.
+    world.api.nodes.edit(&"n3".into(), |node| node.paused = true);
+    world.detach_by_hand("i3", "v");
+    world.within(minutes(1), |w| w.is_mounted("i1", "v"));
+}
