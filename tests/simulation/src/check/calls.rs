@@ -2,6 +2,7 @@
 
 use berth_state::*;
 
+use super::facts::has_true_record;
 use super::{Verdict, ensure};
 use crate::cloud::{Operation, Stage, disk_of, may_share};
 use crate::cluster::attachment_name;
@@ -181,7 +182,24 @@ impl World {
         let forced = (self.records_of(machine, disk))
             .any(|it| self.was_forced_by_hand(&it.node, self.api.volume_behind(&it.source), asked));
         if forced {
-            self.saw_disturbance(machine, disk, Excuse::ForcedAndNotFound);
+            self.saw_disturbance(machine, disk, Excuse::ForcedAndGivenUp);
+        }
+    }
+
+    /// The same goes for a disk with no true record, where only the Node could tell its machine.
+    pub(super) fn note_disks_given_up(&mut self) {
+        let unrecorded = self.api.attachments.iter().map(|(_, it)| it).filter(|it| {
+            self.cloud.flavor == Flavor::Luns
+                && !has_true_record(it)
+                && !self.api.nodes.always_since(&it.node, self.recently(), |_| true)
+        });
+        let given_up = unrecorded.filter_map(|it| {
+            let volume = self.api.volume_behind(&it.source);
+            let forced = self.was_forced_by_hand(&it.node, volume, self.now());
+            self.recorded_machine(it).zip(disk_of(volume)).filter(|_| forced)
+        });
+        for (machine, disk) in given_up.collect::<Vec<_>>() {
+            self.saw_disturbance(&machine, &disk, Excuse::ForcedAndGivenUp);
         }
     }
 

@@ -20,7 +20,7 @@ struct Disturbance {
 }
 
 const CAUSES: [Excuse; 3] =
-    [Excuse::AttachedByHand, Excuse::KeptForReturningPod, Excuse::ForcedAndNotFound];
+    [Excuse::AttachedByHand, Excuse::KeptForReturningPod, Excuse::ForcedAndGivenUp];
 
 impl Disturbances {
     pub(super) fn saw_operation_end(&mut self, place: &Place) {

@@ -57,8 +57,9 @@ excuses! {
     AttachedByHand,
     /// The same for a disk that was in use, and wanted, within 75 s of its VolumeAttachment's end.
     KeptForReturningPod,
-    /// The same for a disk whose detach found nothing within 75 s of a force annotation.
-    ForcedAndNotFound,
+    /// The same for a disk whose detach found nothing, or whose machine could not be told, within
+    /// 75 s of a force annotation.
+    ForcedAndGivenUp,
 
     /// A mounted disk leaves a node that had the out-of-service taint within 75 s.
     OutOfServiceTaint,

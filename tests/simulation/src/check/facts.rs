@@ -12,6 +12,10 @@ use crate::*;
 /// No cache and no answer is older than this: the sum of the longest delays that can follow each other.
 pub(super) const STALEST: Duration = seconds(75);
 
+pub(super) fn has_true_record(attachment: &Attachment) -> bool {
+    attachment.record.as_ref().is_some_and(|it| it.machine.as_str() != crate::chaos::OUTSIDER)
+}
+
 impl World {
     /// Berth must know whatever has been true since then.
     pub(super) fn horizon(&self) -> Time {
@@ -175,9 +179,7 @@ impl World {
     pub(super) fn has_nameless_attachment(&self, machine: &MachineId, disk: &DiskId) -> bool {
         self.records_of(machine, disk).any(|it| {
             let readable = |pv| self.api.pvs.always_since(pv, self.recently(), |_| true);
-            let recorded =
-                it.record.as_ref().is_some_and(|it| it.machine.as_str() != crate::chaos::OUTSIDER);
-            !recorded && !it.source.pv().is_none_or(readable)
+            !has_true_record(it) && !it.source.pv().is_none_or(readable)
         })
     }
 

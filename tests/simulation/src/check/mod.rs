@@ -133,6 +133,7 @@ impl World {
         self.note_obstacles_in_action(action);
         if is_change(action) {
             self.checker.changes += u64::from(!self.only_tries_a_full_machine(action));
+            self.note_disks_given_up();
             self.record(self.judge_authority(action));
             self.record(self.judge_lost_watch(action));
             let verdict = self.judge_forcing(action);

@@ -39,6 +39,21 @@ pub(super) fn no_disk_is_given_up_once_the_annotation_is_gone(side: Side) -> Wor
     world
 }
 
+#[test]
+fn a_disk_whose_machine_cannot_be_told_is_given_up_only_by_force() {
+    for side in [Side::Inside, Side::Past] {
+        let mut world = mounted(with(|it| it.flavor = Flavor::Luns));
+        world.api.attachments.edit(&world.attachment_name("n1", "v"), |it| it.record = None);
+        world.delete_node("n1");
+        world.create_attachment("n2", "i2", "v");
+        force_briefly(&mut world);
+        world.run(side.of_longest(STALE));
+        world.attach("i2", "v", &[]);
+        let broken = world.checker.verdict().err().map(|it| it.rule);
+        assert_eq!(broken, (side == Side::Past).then_some(Rule::OneWriter));
+    }
+}
+
 pub(super) fn a_removed_taint_forces_nothing(side: Side) -> World {
     let mut world = mounted(Setup::default());
     for tainted in [true, false] {

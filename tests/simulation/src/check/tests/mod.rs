@@ -47,7 +47,7 @@ stories! {
     LostJustAfterBoot, UnknownIsNotAbsent: by_hand::a_warning_stays_for_a_disk_lost_long_after_boot,
     MountNotReported, UnknownIsNotAbsent: by_hand::a_warning_stays_once_the_mount_is_reported_again,
     KeptForReturningPod, IntentFirst: forcing::no_disk_is_kept_for_a_pod_that_has_left,
-    ForcedAndNotFound, IntentFirst: forcing::no_disk_is_given_up_once_the_annotation_is_gone,
+    ForcedAndGivenUp, IntentFirst: forcing::no_disk_is_given_up_once_the_annotation_is_gone,
     OutOfServiceTaint, DetachInOrder: forcing::a_removed_taint_forces_nothing,
     ForceAnnotation, DetachInOrder: forcing::a_removed_annotation_forces_nothing,
     UnmountTimeout, DetachInOrder: forcing::the_timeout_takes_six_minutes,
