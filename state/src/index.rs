@@ -3,9 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
+#[derive(Clone)]
 pub(crate) struct Index<K, V>(HashMap<K, Values<V>>);
 
 /// Most keys have one value, for which a tree would allocate room for eleven.
+#[derive(Clone)]
 enum Values<V> {
     One(V),
     #[expect(clippy::box_collection, reason = "it halves the size of the usual case")]
@@ -50,10 +52,6 @@ impl<K: Hash + Eq + Clone, V: Ord + Clone> Index<K, V> {
 
     pub(crate) fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
         self.0.get(key).into_iter().flat_map(Values::iter)
-    }
-
-    pub(crate) fn take(&mut self, key: &K) -> Vec<V> {
-        self.0.remove(key).iter().flat_map(Values::iter).cloned().collect()
     }
 
     /// In no particular order.

@@ -3,53 +3,35 @@
 //! [`Event`]s and the time go into an [`Engine`]; [`Action`]s and the next deadline come out.
 //! Nothing here does I/O or reads a clock, so a seed replays exactly.
 //!
-//! ```text
-//! pods, claims, PVs ─▶ desired ─┐
-//!                               ├─▶ plan (pure) ─▶ engine ─▶ actions
-//! nodes, attachments ─▶ actual ─┘                    ▲          │
-//!                                                    └─ results ┘
-//! ```
-//!
-//! Comments cite the safety rules of `docs/safety.md` by number.
+//! `docs/architecture.md` says which module owns which fact. Comments cite the safety rules of
+//! `docs/safety.md` by number.
 
-mod absence;
-mod action;
-mod actual;
-mod attributes;
-mod cloud;
-mod dead_mount;
-mod desired;
-mod engine;
-mod event;
+// Each group imports only from the groups above it.
 mod index;
-mod input;
-mod mirror;
-mod names;
-mod notice;
-mod objects;
+mod model;
+
+mod clock;
+mod clouds;
+mod duties;
+mod verify;
+
+mod cache;
+mod limits;
+mod machine;
+
+mod node;
+
 mod pair;
-mod plan;
-mod policy;
-mod power;
-mod status;
-mod text;
-mod time;
-mod wait;
+
 mod world;
 
-pub use action::*;
-pub use attributes::Attributes;
-pub use cloud::*;
-pub use dead_mount::remount_commands;
-pub use engine::{
-    CloudSummary, Engine, Inspection, PairReport, Role, Summary, Verdict, WaitSummary,
-};
-pub use event::*;
-pub use input::{Input, ObjectKind};
-pub use names::*;
-pub use notice::*;
-pub use objects::*;
-pub use policy::*;
-pub use text::Text;
-pub use time::Time;
-pub use wait::*;
+mod plan;
+
+mod report;
+
+mod engine;
+
+pub use engine::{Engine, Inspection, PairReport, Verdict};
+pub use model::*;
+pub use report::{CloudSummary, Summary, WaitSummary, remount_commands};
+pub use verify::{Finding, compare_listing, compare_location};

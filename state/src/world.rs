@@ -1,107 +1,135 @@
-//! Everything that a plan is derived from.
+//! Every fact that a decision is made from, and the questions that need several of their owners.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::absence::Absences;
-use crate::actual::Actual;
-use crate::desired::Desired;
-use crate::pair::{Binding, Pair};
-use crate::power::PowerBook;
-use crate::*;
+use crate::cache::{Attachments, Cache, Desired, LostWatches};
+use crate::clouds::Clouds;
+use crate::duties::Duties;
+use crate::limits::Limits;
+use crate::machine::{Absences, Calls, PowerStates};
+use crate::model::{
+    Attachment, CsiNode, Dialect, DriverName, MachineId, Node, NodeName, PairKey, Policy, PvName,
+    Slot, Time,
+};
+use crate::node::NodeStates;
+use crate::pair::{Pair, Pairs};
 
+#[derive(Clone)]
 pub(crate) struct World {
-    pub policy: Policy,
-    pub clouds: BTreeMap<DriverName, Arc<dyn Dialect>>,
-    /// Drivers whose stock attacher lease this process holds (rule 9).
-    pub leased: BTreeSet<DriverName>,
-    pub lost_watches: BTreeSet<ObjectKind>,
-    pub desired: Desired,
-    pub actual: Actual,
-    pub power: PowerBook,
-    pub absences: Absences,
     pub now: Time,
+    pub policy: Policy,
+    pub duties: Duties,
+    pub clouds: Clouds,
+    /// The drivers whose stock attacher lease this process holds (rule 9).
+    pub leased: BTreeSet<DriverName>,
+
+    pub desired: Desired,
+    pub nodes: Cache<NodeName, Node>,
+    pub csi_nodes: Cache<NodeName, CsiNode>,
+    pub attachments: Attachments,
+    pub lost_watches: LostWatches,
+
+    pub pairs: Pairs,
+    pub node_states: NodeStates,
+    pub power: PowerStates,
+    pub absences: Absences,
+    pub calls: Calls,
+    pub limits: Limits,
 }
 
 impl World {
+    pub(crate) fn new(
+        policy: Policy,
+        dialects: impl IntoIterator<Item = Arc<dyn Dialect>>,
+    ) -> Self {
+        Self {
+            now: Time::EPOCH,
+            duties: Duties::of(policy.mode),
+            clouds: Clouds::new(dialects),
+            leased: BTreeSet::new(),
+            desired: Desired::default(),
+            nodes: Cache::default(),
+            csi_nodes: Cache::default(),
+            attachments: Attachments::default(),
+            lost_watches: LostWatches::default(),
+            pairs: Pairs::default(),
+            node_states: NodeStates::default(),
+            power: PowerStates::default(),
+            absences: Absences::default(),
+            calls: Calls::default(),
+            limits: Limits::new(&policy),
+            policy,
+        }
+    }
+
     pub(crate) fn is_synced(&self) -> bool {
-        self.desired.is_synced() && self.actual.is_synced()
+        self.desired.is_synced()
+            && self.nodes.is_synced()
+            && self.csi_nodes.is_synced()
+            && self.attachments.is_synced()
     }
 
     /// Rule 6: a cache that has stopped may lack the very pod that wants a volume.
-    pub(crate) fn sees_cluster(&self) -> Result<(), Wait> {
-        let Some(kind) = self.lost_watches.first() else { return Ok(()) };
-        Err(Wait::PossiblyWanted(Unresolved::Invalid(Failure::new(format!(
-            "Berth's watch of {kind}s is out of contact with the API server"
-        )))))
-    }
-
-    pub(crate) fn cloud_of(&self, volume: &Volume) -> Option<&Arc<dyn Dialect>> {
-        self.clouds.get(volume.driver()?)
+    pub(crate) fn sees_cluster(&self) -> bool {
+        self.lost_watches.first().is_none()
     }
 
     /// Whether this process does the attacher's work for a driver.
     pub(crate) fn serves(&self, driver: &DriverName) -> bool {
-        self.policy.mode != Mode::Monitor
-            && self.leased.contains(driver)
-            && self.clouds.contains_key(driver)
+        self.duties.attaches && self.leased.contains(driver) && self.clouds.get(driver).is_some()
     }
 
     pub(crate) fn verifies(&self, driver: &DriverName) -> bool {
-        self.serves(driver)
-            || (self.policy.mode == Mode::Monitor && self.clouds.contains_key(driver))
+        self.clouds.get(driver).is_some() && (self.leased.contains(driver) || !self.duties.attaches)
     }
 
-    /// Rule 8: the machines that a Node or a VolumeAttachment names.
+    /// Rule 8: the machines that a Node or a VolumeAttachment names, sorted.
     pub(crate) fn machines(&self, driver: &DriverName) -> Vec<MachineId> {
-        let actual = &self.actual;
-        let of_nodes =
-            actual.records.values().filter_map(|record| record.machines.get(driver)?.as_ref().ok());
-        let of_driver = |machine: &&MachineId| {
-            actual.pairs_on_machine(machine).any(|(_, pair)| pair.volume.driver() == Some(driver))
+        let is_of_driver = |machine: &&MachineId| {
+            self.pairs.on_machine(machine).any(|(_, pair)| pair.driver() == Some(driver))
         };
-        let machines = of_nodes
-            .map(|binding| &binding.machine)
-            .chain(actual.bound_machines().filter(of_driver));
+        let machines =
+            self.node_states.machines(driver).chain(self.pairs.machines().filter(is_of_driver));
         machines.cloned().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    pub(crate) fn insert_pair(&mut self, key: &PairKey, pair: Pair) {
-        let name = self.common_name(&pair.volume);
-        self.actual.pairs_by_common_name.relink(None, name.as_ref(), key);
-        self.actual.insert_pair(key, pair);
+    /// The node of this cluster that runs on a machine.
+    pub(crate) fn node_on(&self, machine: &MachineId) -> Option<(&NodeName, &Node)> {
+        self.node_states.on_machine(machine).find_map(|name| Some((name, self.nodes.get(name)?)))
     }
 
-    pub(crate) fn remove_pair(&mut self, key: &PairKey) {
-        let name = self.actual.pair(key).and_then(|pair| self.common_name(&pair.volume));
-        self.actual.pairs_by_common_name.relink(name.as_ref(), None, key);
-        self.actual.remove_pair(key);
+    pub(crate) fn attachment_of(&self, pair: &Pair) -> Option<&Attachment> {
+        self.attachments.get(pair.attachment_name()?)
     }
 
-    /// Binds a pair to a machine, which also completes the ID of its disk.
-    pub(crate) fn bind(&mut self, key: &PairKey, binding: Option<Binding>) {
-        let Some(pair) = self.actual.pair(key) else { return };
-        let disk = match (self.cloud_of(&pair.volume), &binding) {
-            (Some(cloud), Some(binding)) => cloud.disk_on(&pair.named_disk, &binding.machine),
-            _ => pair.named_disk.clone(),
-        };
-        self.actual.bind(key, binding, disk);
+    /// Whether the volume is in the node's `volumesAttached`, or a write may have put it there.
+    pub(crate) fn may_be_listed(&self, PairKey { node, volume }: &PairKey) -> bool {
+        let may_have_been_written =
+            || self.node_states.get(node).is_some_and(|it| it.write.may_have_listed(volume));
+        self.nodes
+            .get(node)
+            .is_some_and(|it| it.attached.contains_key(volume) || may_have_been_written())
     }
 
-    /// What all spellings of a disk share, with its namesakes too, where its name is its device.
-    /// An open handle has no ID by which a complete one could find it.
-    pub(crate) fn common_name(&self, volume: &Volume) -> Option<Device> {
-        let cloud = self.cloud_of(volume).filter(|cloud| cloud.device_key().is_none())?;
-        cloud.fixed_device(&self.disk_of(volume))
+    pub(crate) fn list_unsettled_until(&self, node: &NodeName) -> Option<Time> {
+        self.nodes.get(node).and(self.node_states.list_unsettled_until(node))
     }
 
-    /// What tells one disk from another: two spellings of a handle give one ID.
-    pub(crate) fn disk_of(&self, volume: &Volume) -> DiskId {
-        let parsed = volume
-            .csi
-            .as_ref()
-            .zip(self.cloud_of(volume))
-            .and_then(|(csi, cloud)| cloud.disk(&csi.handle).ok());
-        parsed.unwrap_or_else(|| DiskId::new(volume.name.as_str()))
+    /// The node and the PersistentVolume of a disk that is on a machine where nothing records it.
+    pub(crate) fn dangling(
+        &self,
+        machine: &MachineId,
+        slot: &Slot,
+    ) -> Option<(&NodeName, &PvName)> {
+        let node = self.node_states.on_machine(machine).next().filter(|_| slot.settled)?;
+        let is_recorded = self.pairs.of_disk(&slot.disk).any(|(key, pair)| {
+            let is_about_to_be = self.duties.controls && pair.may_hold();
+            (pair.write.uid().is_some() || is_about_to_be)
+                && (key.node == *node || pair.machine() == Some(machine))
+        });
+        // Rule 6: a VolumeAttachment that matches no known volume may be the record of any disk.
+        let is_dangling = !is_recorded && !self.attachments.has_unidentified_on(node);
+        Some((node, self.desired.pvs().of_disk(&slot.disk).next().filter(|_| is_dangling)?))
     }
 }

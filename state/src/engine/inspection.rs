@@ -1,15 +1,22 @@
-//! The engine with its hands tied, for commands that look at a cluster once and change nothing.
-//! Their reasons come from the same plan that the controller follows.
+//! A read-only engine, for commands that look at a cluster once and change nothing. Their reasons
+//! come from the same plan that the controller follows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Engine;
-use crate::pair::Presence;
-use crate::plan::{self, Step, View};
-use crate::*;
+use super::{Engine, discovery, refresh};
+use crate::cache::Resolution;
+use crate::clock::Clock;
+use crate::duties::Duties;
+use crate::model::{
+    Attachment, AttachmentName, Claim, Device, Dialect, Direction, DiskId, DriverName, Event,
+    MachineId, NamespacedName, Node, NodeName, PairKey, PersistentVolume, PodRef, PodVolume,
+    Policy, Power, PvName, Reading, Slot, Time, Uid, Unresolved, Unserved, Volume, Wait,
+};
+use crate::plan::{Reason, Step, View, plan};
+use crate::world::World;
 
-pub struct Inspection(Engine);
+pub struct Inspection(World);
 
 #[derive(Clone, Debug)]
 pub struct PairReport {
@@ -41,7 +48,7 @@ pub enum Verdict {
 impl PairReport {
     /// Whether Kubernetes holds the attach to be done and the detach not begun.
     pub fn is_finished(&self) -> bool {
-        self.attachment.as_ref().is_some_and(|(_, it)| it.status.attached && it.deleted.is_none())
+        self.attachment.as_ref().is_some_and(|(_, it)| it.is_finished())
     }
 }
 
@@ -54,47 +61,43 @@ impl Inspection {
         now: Time,
     ) -> Self {
         // Whichever programs share the work, it takes the steps of `controller` mode.
-        let serving = std::mem::take(&mut policy.mode) != Mode::Monitor;
+        let attaches = Duties::of(std::mem::take(&mut policy.mode)).attaches;
         let mut engine = Engine::new(policy, clouds, 0);
-        engine.world.leased = engine.world.clouds.keys().filter(|_| serving).cloned().collect();
+        engine.world.leased = engine.world.clouds.drivers().filter(|_| attaches).cloned().collect();
         for event in events {
             engine.handle(event, now);
         }
         engine.resolve_pods(usize::MAX);
-        for key in sorted(engine.world.desired.wanted_pairs()) {
-            engine.ensure_pair(&key);
+        let Engine { mut world, mut queue, mut reporter, .. } = engine;
+        for key in sorted(world.desired.wanted_pairs()) {
+            discovery::ensure_wanted_pair(&mut world, &mut queue, &key);
         }
-        for name in sorted(engine.world.actual.attachments.keys()) {
-            engine.identify_attachment(&name);
-        }
-        for name in sorted(engine.world.actual.nodes.keys()) {
-            engine.adopt_listed(&name);
+        for name in sorted(world.attachments.keys()) {
+            discovery::identify_attachment(&mut world, &mut queue, &name);
         }
         // A new process would first wait out what the last one began. The running one need not.
-        for record in engine.world.actual.records.values_mut() {
-            record.ready_since = record.ready_since.map(|_| Time::EPOCH);
+        for name in sorted(world.nodes.keys()) {
+            discovery::adopt_listed(&mut world, &mut queue, &name);
+            world.node_states.entry(&name).history.assume_long_ready();
         }
-        for key in sorted(engine.world.actual.pairs().map(|(key, _)| key)) {
-            if let Some(pair) = engine.world.actual.pair_mut(&key) {
-                (pair.attach_may_land_until, pair.detach_may_land_until) =
-                    (Time::EPOCH, Time::EPOCH);
-                if let Presence::Reported(device) = &pair.presence {
-                    pair.presence = Presence::Present(device.clone());
-                }
-            }
-            engine.refresh(&key);
+        let clock = Clock::at(world.now);
+        for key in sorted(world.pairs.iter().map(|(key, _)| key)) {
+            world.pairs.update(&key, |pair| pair.cloud.trust_record());
+            refresh::pair(&mut world, &mut reporter, &key, &clock);
         }
-        Self(engine)
+        Self(world)
     }
 
     pub fn set_power(&mut self, driver: &DriverName, readings: Vec<(MachineId, Reading<Power>)>) {
-        self.0.assume_power(driver, readings);
+        if let Some(cloud) = self.0.clouds.get(driver) {
+            self.0.power.on_only_read(cloud, &readings, self.0.now);
+        }
     }
 
     /// In the order of their nodes.
     pub fn pairs(&self) -> Vec<PairReport> {
-        let world = &self.0.world;
-        let keys = sorted(world.actual.pairs().map(|(key, _)| key));
+        let world = &self.0;
+        let keys = sorted(world.pairs.iter().map(|(key, _)| key));
         let views = keys.iter().filter_map(|key| View::new(world, key));
         views
             .filter(|view| view.pods_want() || view.attachment.is_some() || view.is_listed())
@@ -104,43 +107,42 @@ impl Inspection {
 
     /// The volumes of scheduled pods that lead nowhere.
     pub fn unresolved(&self) -> Vec<(PodRef, NodeName, Unresolved)> {
-        let problems = |pod: &crate::desired::Resolution| {
+        let problems = |pod: &Resolution| {
             pod.problems
                 .values()
                 .map(|problem| (pod.pod.clone(), pod.node.clone(), problem.cause.clone()))
                 .collect::<Vec<_>>()
         };
-        let mut all: Vec<_> = self.0.world.desired.unresolved().flat_map(problems).collect();
+        let mut all: Vec<_> = self.0.desired.unresolved().flat_map(problems).collect();
         all.sort_by(|a, b| a.0.cmp(&b.0));
         all
     }
 
     /// `None` if the volume needs no attach.
     pub fn follow(&self, volume: &PodVolume, pod: &Uid) -> Result<Option<Arc<Volume>>, Unresolved> {
-        let desired = &self.0.world.desired;
+        let desired = &self.0.desired;
         let volume = desired.follow(volume, pod)?.map(|(volume, _)| volume);
         Ok(volume.filter(|volume| desired.attach_required(volume)))
     }
 
     pub fn claim(&self, name: &NamespacedName) -> Option<&Claim> {
-        self.0.world.desired.claims.get(name)
+        self.0.desired.claim(name)
     }
 
     pub fn pv(&self, name: &PvName) -> Option<&PersistentVolume> {
-        self.0.world.desired.pvs.get(name)
+        self.0.desired.pvs().get(name)
     }
 
     pub fn pv_of_disk(&self, disk: &DiskId) -> Option<&PvName> {
-        self.0.world.desired.pvs_by_disk.get(disk).next()
+        self.0.desired.pvs().of_disk(disk).next()
     }
 
     pub fn nodes(&self) -> BTreeMap<&NodeName, &Node> {
-        let nodes = &self.0.world.actual.nodes;
-        nodes.keys().filter_map(|name| Some((name, nodes.get(name)?))).collect()
+        self.0.nodes.iter().collect()
     }
 
     pub fn node(&self, name: &NodeName) -> Option<&Node> {
-        self.0.world.actual.nodes.get(name)
+        self.0.nodes.get(name)
     }
 
     /// `None` if the node's CSINode lacks the driver.
@@ -149,22 +151,26 @@ impl Inspection {
         node: &NodeName,
         driver: &DriverName,
     ) -> Option<Result<MachineId, Unserved>> {
-        let machine = self.0.world.actual.records.get(node)?.machines.get(driver)?;
+        let machine = self.0.node_states.get(node)?.machine(driver)?;
         Some(machine.clone().map(|binding| binding.machine))
     }
 
     pub fn node_on(&self, machine: &MachineId) -> Option<&NodeName> {
-        self.0.world.actual.nodes_by_machine.get(machine).next()
+        self.0.node_states.on_machine(machine).next()
     }
 
     pub fn machines(&self, driver: &DriverName) -> Vec<MachineId> {
-        self.0.world.machines(driver)
+        self.0.machines(driver)
     }
 
-    /// VolumeAttachments whose volume cannot be told.
+    /// VolumeAttachments that match no known volume.
     pub fn strays(&self) -> impl Iterator<Item = (&AttachmentName, &Attachment)> {
-        let actual = &self.0.world.actual;
-        actual.strays.iter().filter_map(|name| Some((name, actual.attachments.get(name)?)))
+        self.0.attachments.unidentified()
+    }
+
+    /// The node and the PersistentVolume of a disk that is on a machine where nothing records it.
+    pub fn dangling(&self, machine: &MachineId, slot: &Slot) -> Option<(&NodeName, &PvName)> {
+        self.0.dangling(machine, slot)
     }
 }
 
@@ -176,31 +182,22 @@ fn sorted<'a, K: Ord + Clone + 'a>(keys: impl Iterator<Item = &'a K>) -> Vec<K> 
 
 fn report(view: &View<'_>) -> PairReport {
     let pair = view.pair;
-    let machine = pair.machine().or(view.target().ok().map(|target| &target.machine));
-    let disk = pair
-        .volume
-        .csi
-        .as_ref()
-        .zip(view.cloud())
-        .and_then(|(csi, cloud)| cloud.disk(&csi.handle).ok())
-        .map(|named| machine.map_or(named, |machine| view.disk_on(machine)));
+    let machine = view.binding().ok().map(|binding| &binding.machine);
+    let named = view.world.clouds.parse_handle(pair.volume()).and_then(Result::ok);
+    let disk = named.map(|named| machine.map_or(named, |machine| view.disk_on(machine)));
     PairReport {
         key: view.key.clone(),
         title: pair.title(),
         pv: pair.pv().cloned(),
-        driver: pair.volume.driver().cloned(),
+        driver: pair.driver().cloned(),
         disk,
         machine: machine.cloned(),
         pods: view.wants.iter().map(|want| want.pod.clone()).collect(),
-        attachment: pair.attachment.clone().zip(view.attachment.cloned()),
-        device: view.shown(),
+        attachment: pair.attachment_name().cloned().zip(view.attachment.cloned()),
+        device: view.published_device(),
         listed: view.is_listed(),
         in_use: view.node.is_some() && view.is_in_use(),
-        direction: if view.is_wanted() && !view.is_deleting() {
-            Direction::Attach
-        } else {
-            Direction::Detach
-        },
+        direction: view.direction(),
         verdict: verdict(view),
     }
 }
@@ -216,23 +213,25 @@ fn verdict(view: &View<'_>) -> Verdict {
     });
     let or_else = |verdict| error.map_or(verdict, |error| Verdict::Waiting(error.cause()));
     // Berth attaches this volume, though the command was given no cloud to ask about it.
-    let berths = view.attachment.is_some_and(|it| it.record.is_some());
-    match plan::plan(view).step {
-        Step::Wait(Wait::ExternalAttacher) if berths => Verdict::Waiting(match view.clearance() {
-            _ if !view.is_deleting() => Wait::Attaching,
-            Ok(_) => Wait::Detaching,
-            Err(wait) => wait,
-        }),
+    let is_berths = view.attachment.is_some_and(|it| it.record.is_some());
+    match plan(*view, &Clock::at(view.world.now)).step {
+        Step::Wait(Reason::Public(Wait::ExternalAttacher)) if is_berths => {
+            Verdict::Waiting(match view.detach_permit() {
+                _ if !view.is_deleting() => Wait::Attaching,
+                Ok(_) => Wait::Detaching,
+                Err(wait) => wait,
+            })
+        }
         Step::Rest | Step::Forget | Step::Annotate(_) => Verdict::Settled,
         Step::Bind(_) if view.is_wanted() && view.is_listed() && error.is_none() => {
             Verdict::Settled
         }
-        Step::Wait(Wait::ExternalAttacherFailed(_)) => {
+        Step::Wait(Reason::Public(Wait::ExternalAttacherFailed(_))) => {
             or_else(Verdict::Waiting(Wait::ExternalAttacher))
         }
-        Step::Wait(wait) => Verdict::Waiting(wait),
+        Step::Wait(reason) => Verdict::Waiting(reason.to_wait()),
         Step::Attach => or_else(Verdict::Waiting(Wait::Attaching)),
-        Step::Detach(_) | Step::Disown => or_else(Verdict::Waiting(Wait::Detaching)),
+        Step::Detach(_) | Step::HandOver => or_else(Verdict::Waiting(Wait::Detaching)),
         Step::Create(..) => Verdict::Due("create the VolumeAttachment"),
         Step::Delete(_) => Verdict::Due("delete the VolumeAttachment"),
         Step::Read | Step::Bind(_) | Step::SetStatus(_) | Step::RemoveFinalizer => {

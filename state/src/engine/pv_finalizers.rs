@@ -1,60 +1,68 @@
 //! The stock attacher's finalizer on PersistentVolumes. Berth's own detach does not need the
 //! PersistentVolume, but that attacher's does, should the cluster switch back.
 
-use super::{Engine, Item};
-use crate::time::{Backoff, Retry};
-use crate::*;
+use std::collections::HashMap;
 
-#[derive(Default)]
-pub(super) struct PvWrite {
+use crate::clock::{Backoff, Retry};
+use crate::model::{Action, DriverName, PvName, Time, Uid};
+use crate::world::World;
+
+#[derive(Clone, Default)]
+pub(super) struct PvFinalizers(HashMap<PvName, Write>);
+
+#[derive(Clone, Default)]
+struct Write {
     in_flight: Option<Uid>,
     retry: Retry,
 }
 
-impl Engine {
-    pub(super) fn reconcile_pv(&mut self, name: &PvName) {
-        if self.pv_writes.get(name).is_some_and(|write| write.in_flight.is_some()) {
-            return;
+impl PvFinalizers {
+    /// Returns when to look at the PersistentVolume again.
+    pub(super) fn reconcile(
+        &mut self,
+        world: &World,
+        name: &PvName,
+        requests: &mut Vec<Action>,
+    ) -> Option<Time> {
+        if self.0.get(name).is_some_and(|write| write.in_flight.is_some()) {
+            return None;
         }
-        let Some((uid, driver, present)) = self.finalizer_change(name) else {
-            self.pv_writes.remove(name);
-            return;
+        let Some((uid, driver, present)) = needed_change(world, name) else {
+            self.0.remove(name);
+            return None;
         };
-        let write = self.pv_writes.entry(name.clone()).or_default();
-        if self.world.now < write.retry.at {
-            return self.agenda.mark_at(Item::Pv(name.clone()), write.retry.at);
+        let write = self.0.entry(name.clone()).or_default();
+        if world.now < write.retry.at() {
+            return Some(write.retry.at());
         }
         write.in_flight = Some(uid.clone());
-        self.actions.push(Action::PvFinalizer { pv: name.clone(), uid, driver, present });
+        requests.push(Action::PvFinalizer { pv: name.clone(), uid, driver, present });
+        None
     }
 
-    /// As with the stock attacher, the finalizer outlives a detach and goes with the volume.
-    fn finalizer_change(&self, name: &PvName) -> Option<(Uid, DriverName, bool)> {
-        let (desired, actual) = (&self.world.desired, &self.world.actual);
-        let pv = desired.pvs.get(name).filter(|pv| !pv.paused && pv.finalizer == pv.deleting)?;
-        let volume = pv.volume()?;
-        let driver = volume.driver().filter(|driver| self.world.serves(driver))?;
-        let mut pairs = actual.pairs_of_disk(&self.world.disk_of(volume));
-        let needed = actual.attachments_by_pv.get(name).next().is_some()
-            || pairs.any(|(_, pair)| pair.pv() == Some(name) && (pair.creating || pair.may_hold()));
-        let uid = desired.pvs.uid(name)?;
-        (needed != pv.finalizer).then(|| (uid.clone(), driver.clone(), needed))
+    /// Returns the UID that the request was about, or `None` for a duplicate reply.
+    pub(super) fn on_reply(
+        &mut self,
+        name: &PvName,
+        now: Time,
+        jitter: &mut fastrand::Rng,
+    ) -> Option<Uid> {
+        let write = self.0.get_mut(name)?;
+        // A success backs off too, which paces a write that does not stick.
+        write.in_flight.take().inspect(|_| write.retry.fail(Backoff::API, now, jitter))
     }
+}
 
-    pub(super) fn on_pv_reply(&mut self, name: &PvName, reply: Reply<PvName, PersistentVolume>) {
-        let Some(write) = self.pv_writes.get_mut(name) else { return };
-        let Some(uid) = write.in_flight.take() else { return };
-        // Also after a success, which then paces a write that does not stick.
-        write.retry.fail(Backoff::API, self.world.now, &mut self.jitter);
-        let pvs = &mut self.world.desired.pvs;
-        let delta = match reply {
-            Reply::Done(object) => pvs.replied(object),
-            Reply::Gone => pvs.vanished(name, &uid),
-            Reply::Conflict | Reply::Failed(_) => None,
-        };
-        if let Some(delta) = delta {
-            self.pv_changed(delta);
-        }
-        self.agenda.mark(Item::Pv(name.clone()));
-    }
+/// As with the stock attacher, the finalizer outlives a detach and goes with the volume.
+fn needed_change(world: &World, name: &PvName) -> Option<(Uid, DriverName, bool)> {
+    let pvs = world.desired.pvs();
+    let pv = pvs.get(name).filter(|pv| !pv.paused && pv.finalizer == pv.deleting)?;
+    let volume = pv.volume()?;
+    let driver = volume.driver().filter(|driver| world.serves(driver))?;
+    let mut pairs = world.pairs.of_disk(&world.clouds.disk_of(volume));
+    let is_needed = world.attachments.of_pv(name).next().is_some()
+        || pairs.any(|(_, pair)| {
+            pair.pv() == Some(name) && (pair.write.is_creating() || pair.may_hold())
+        });
+    (is_needed != pv.finalizer).then_some((pvs.uid(name)?.clone(), driver.clone(), is_needed))
 }

@@ -1,6 +1,7 @@
 //! What no simulated world shows: a half-synced engine, and what it keeps in memory.
 
-use super::*;
+use super::Engine;
+use crate::model::{Action, Event, Node, NodeName, Object, Policy, Revision, Time, Version, Watch};
 
 fn engine_after(events: impl IntoIterator<Item = Event>) -> Engine {
     let mut engine = Engine::new(Policy::default(), [], 0);
@@ -47,7 +48,7 @@ fn a_standby_keeps_nothing_of_a_deleted_node() {
     };
     let mut engine =
         engine_after([Watch::Applied(node(1)), Watch::Deleted(node(2))].map(Event::Node));
-    assert_eq!(engine.world.actual.records.len(), 1);
+    assert!(engine.world.node_states.get(&"n".into()).is_some());
     engine.poll(Time::EPOCH);
-    assert!(engine.world.actual.records.is_empty());
+    assert!(engine.world.node_states.get(&"n".into()).is_none());
 }

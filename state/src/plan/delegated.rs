@@ -1,82 +1,85 @@
 //! Volumes that Berth does not attach itself. Another driver's attacher serves their
-//! VolumeAttachments; iSCSI and Fibre Channel have none, and only need `volumesAttached`.
+//! VolumeAttachments. iSCSI and Fibre Channel have none, and need only `volumesAttached`.
 
 use super::{Next, Step, View};
-use crate::pair::Listing;
-use crate::*;
+use crate::model::{Failure, NodeName, StatusError, Time, Wait};
+use crate::pair::Entry;
 
 pub(super) fn next(view: &View<'_>) -> Next {
     let pair = view.pair;
-    if view.mode() != Mode::Controller {
-        let idle = view.attachment.is_none() && view.wants.is_empty() && pair.operation.is_none();
-        return Ok(if idle { Step::Forget } else { Step::Rest });
+    if !view.duties().controls {
+        let is_idle =
+            view.attachment.is_none() && view.wants.is_empty() && pair.cloud.call().is_none();
+        return Ok(if is_idle { Step::Forget } else { Step::Rest });
     }
     match view.attachment {
-        Some(attachment) if attachment.deleted.is_some() => {
-            Err(attacher_wait(&attachment.status.detach_error))
+        Some(attachment) if view.is_deleting() => {
+            wait_for_attacher(&attachment.status.detach_error)
         }
         Some(attachment) if view.is_wanted() && !attachment.status.attached => {
-            Err(attacher_wait(&attachment.status.attach_error))
+            wait_for_attacher(&attachment.status.attach_error)
         }
-        Some(_) if view.is_wanted() => may_list(view).and_then(|()| listed(view)),
+        Some(_) if view.is_wanted() => {
+            may_list(view)?;
+            listed(view)
+        }
         Some(_) => {
-            view.possibly_wanted()?;
-            Ok(Step::Delete(view.cleared_and_withdrawn()?))
+            view.surely_unwanted()?;
+            Ok(Step::Delete(view.permit_after_withdrawal()?))
         }
         None if view.is_wanted() => {
             may_start(view)?;
-            match (&pair.attachment, &pair.source) {
-                (Some(_), Some(source)) => Ok(Step::Create(source.clone(), None)),
-                _ => listed(view),
+            match pair.attachment_name().and(pair.source()) {
+                Some(source) => Ok(Step::Create(source.clone(), None)),
+                None => listed(view),
             }
         }
-        None if awaits_driver_lease(view) => Err(Wait::ExternalAttacher),
+        None if awaits_driver_lease(view) => wait_for_attacher(&None),
         None => forget(view),
     }
 }
 
-pub(super) fn listing(view: &View<'_>) -> Listing {
+pub(super) fn entry(view: &View<'_>) -> Entry {
     if !view.is_wanted() {
-        return if awaits_driver_lease(view) { Listing::Leave } else { unwanted_listing(view) };
+        return if awaits_driver_lease(view) { Entry::Leave } else { unwanted_entry(view) };
     }
-    if view.pair.attachment.is_none() {
-        return if may_start(view).is_ok() { Listing::Show } else { Listing::Leave };
+    if view.pair.attachment_name().is_none() {
+        return if may_start(view).is_ok() { Entry::List } else { Entry::Leave };
     }
-    let attached = view.attachment.is_some_and(|attachment| attachment.status.attached);
-    if view.pair.unmounted || view.former_machine().is_some() {
-        Listing::Hide
-    } else if attached && !view.is_deleting() && may_list(view).is_ok() {
-        Listing::Show
-    } else if attached || view.pair.known_from_entry {
-        Listing::Leave
+    let is_attached = view.attachment.is_some_and(|attachment| attachment.status.attached);
+    if view.pair.mount.is_released() || view.former_machine().is_some() {
+        Entry::Withdraw
+    } else if is_attached && !view.is_deleting() && may_list(view).is_ok() {
+        Entry::List
+    } else if is_attached || view.pair.cloud.is_only_listed() {
+        Entry::Leave
     } else {
-        Listing::Hide
+        Entry::Withdraw
     }
 }
 
-/// The entry stays while the volume is mounted: a kubelet that restarts without it forgets to
-/// report the mount.
-pub(super) fn unwanted_listing(view: &View<'_>) -> Listing {
-    let released = view.possibly_wanted().is_ok() && view.clearance().is_ok();
-    if released { Listing::Hide } else { Listing::Leave }
+/// The entry stays while the volume is mounted, because a kubelet that restarts without it forgets
+/// to report the mount.
+pub(super) fn unwanted_entry(view: &View<'_>) -> Entry {
+    if view.surely_unwanted().is_ok() && view.detach_permit().is_ok() {
+        Entry::Withdraw
+    } else {
+        Entry::Leave
+    }
 }
 
-/// For a pair with no VolumeAttachment: lets go of its entry in `volumesAttached`, if any.
+/// For a pair with no VolumeAttachment: lets go of its entry in `volumesAttached`, if it has one.
 pub(super) fn forget(view: &View<'_>) -> Next {
-    if view.claims_disk() || view.world.actual.may_be_listed(view.key) {
-        view.possibly_wanted()?;
-        view.cleared_and_withdrawn()?;
+    if view.claims_disk() || view.may_be_listed() {
+        view.surely_unwanted()?;
+        view.permit_after_withdrawal()?;
     }
-    let claims_nothing = !view.claims_disk() && !view.wants.is_empty();
-    Ok(if claims_nothing { Step::Rest } else { Step::Forget })
+    Ok(if view.claims_disk() || view.wants.is_empty() { Step::Forget } else { Step::Rest })
 }
 
 pub(super) fn listed(view: &View<'_>) -> Next {
-    match view.node {
-        None => Err(Wait::NodeMissing),
-        Some(_) if view.is_listed() => Ok(Step::Rest),
-        Some(_) => Err(view.node_status()),
-    }
+    view.node.ok_or(Wait::NodeMissing)?;
+    if view.is_listed() { Ok(Step::Rest) } else { Err(view.node_status().into()) }
 }
 
 /// Whether an attached volume may be offered to kubelet.
@@ -84,54 +87,46 @@ fn may_list(view: &View<'_>) -> Result<(), Wait> {
     if view.is_listed() {
         return Ok(());
     }
-    // The attacher would detach on a late deletion, mounted or not.
-    if view.pair.removal_may_land_until != Time::EPOCH
-        || view.pair.stale
-        || view.pair.request.is_some()
-    {
+    // The attacher would detach on a late deletion, whether or not the volume is mounted.
+    if view.pair.write.may_be_removed_late() || !view.pair.write.is_idle() {
         return Err(Wait::Writing);
     }
     // A late create can leave two VolumeAttachments, and the storage may accept both (rule 1).
-    view.exclusive(|other| {
-        other.pair.listing == Listing::Show || view.world.actual.may_be_listed(other.key)
-    })
+    view.exclusive(|other| other.pair.work.entry() == Entry::List || other.may_be_listed())
 }
 
 /// The entry is the only record of a disk that Berth will detach once it has the driver's lease.
 fn awaits_driver_lease(view: &View<'_>) -> bool {
-    let unrecorded = view.pair.known_from_entry && view.attachment.is_none();
-    unrecorded && view.cloud().is_some() && view.pair.source.is_some()
+    let is_unrecorded = view.pair.cloud.is_only_listed() && view.attachment.is_none();
+    is_unrecorded && view.cloud().is_some() && view.pair.source().is_some()
 }
 
 fn may_start(view: &View<'_>) -> Result<(), Wait> {
     view.node.ok_or(Wait::NodeMissing)?;
-    let already_there =
-        view.pair.known_from_entry || (view.pair.attachment.is_none() && view.claims_disk());
-    if !already_there {
-        view.exclusive(View::claims_disk)?;
-        return view.unsettled_list().map_or(Ok(()), |_| Err(view.node_status()));
+    let pair = view.pair;
+    if pair.cloud.is_only_listed() || (pair.attachment_name().is_none() && view.claims_disk()) {
+        // An earlier leader's late write can bring back an entry after the disk has moved on.
+        return view.exclusive(|other| {
+            other.is_listed() && other.attachment.is_some_and(|it| it.status.attached)
+        });
     }
-    // An earlier leader's late write can bring back an entry after the disk has moved on.
-    view.exclusive(|other| {
-        other.is_listed() && other.attachment.is_some_and(|it| it.status.attached)
-    })
+    view.exclusive(View::claims_disk)?;
+    view.unsettled_list().map_or(Ok(()), |_| Err(view.node_status()))
 }
 
-impl View<'_> {
+impl<'a> View<'a> {
     /// Rule 1, for a first entry that will be the volume's only record: a late list could erase it
-    /// here, or put one on another node. Names such a Node, and when to read it.
-    pub(crate) fn unsettled_list(&self) -> Option<(&NodeName, Time)> {
-        if self.pair.attachment.is_some() || self.claims_disk() || self.is_shared() {
+    /// here, or put one on another node. Returns such a Node, and when to read it.
+    pub(super) fn unsettled_list(&self) -> Option<(&'a NodeName, Time)> {
+        if self.pair.attachment_name().is_some() || self.claims_disk() || self.is_shared() {
             return None;
         }
-        let actual = &self.world.actual;
-        let mut nodes = actual.pairs_of_disk(&self.pair.disk).map(|(key, _)| &key.node);
-        nodes.find_map(|node| Some((node, actual.list_unsettled_until(node)?)))
+        let mut nodes = self.world.pairs.of_disk(self.pair.disk()).map(|(key, _)| &key.node);
+        nodes.find_map(|node| Some((node, self.world.list_unsettled_until(node)?)))
     }
 }
 
-fn attacher_wait(error: &Option<StatusError>) -> Wait {
-    error.as_ref().map_or(Wait::ExternalAttacher, |error| {
-        Wait::ExternalAttacherFailed(Failure::new(&error.message))
-    })
+fn wait_for_attacher(error: &Option<StatusError>) -> Next {
+    let failure = error.as_ref().map(|error| Failure::new(&error.message));
+    Err(failure.map_or(Wait::ExternalAttacher, Wait::ExternalAttacherFailed).into())
 }

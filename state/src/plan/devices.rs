@@ -1,117 +1,92 @@
-//! Rules 3 and 4: which device a VolumeAttachment may show.
+//! Rules 3 and 4: which device a VolumeAttachment may publish.
 
 use std::collections::BTreeSet;
 
 use super::View;
-use crate::pair::Presence;
-use crate::world::World;
-use crate::*;
+use crate::model::{Device, DiskId};
+use crate::pair::DiskState;
 
 impl View<'_> {
     /// The device that the VolumeAttachment sends kubelet to.
-    pub(crate) fn shown(&self) -> Option<Device> {
-        self.attachment?.status.device(self.cloud()?, Some(&self.pair.disk))
+    pub(crate) fn published_device(&self) -> Option<Device> {
+        self.cloud()?.published_device(&self.attachment?.status, Some(self.pair.disk()))
     }
 
     /// The only device at which the node plugin can find the disk, if there is no choice.
-    pub(crate) fn fixed_device(&self) -> Option<Device> {
-        self.cloud()?.fixed_device(&self.pair.disk)
+    pub(super) fn fixed_device(&self) -> Option<Device> {
+        self.cloud()?.fixed_device(self.pair.disk())
     }
 
-    /// Whether kubelet could find another disk at the shown device.
-    pub(super) fn shows_wrong_device(&self) -> bool {
-        let Some(shown) = self.shown() else { return false };
-        if self.former_machine().is_some() {
-            return true;
+    /// Whether kubelet could find another disk at the published device.
+    pub(super) fn publishes_wrong_device(&self) -> bool {
+        let Some(published) = self.published_device() else { return false };
+        match self.pair.cloud.disk() {
+            _ if self.former_machine().is_some() => true,
+            DiskState::Confirmed(device) => *device != published,
+            DiskState::Recorded(device) => {
+                *device != published || self.has_other_disk_at(&published)
+            }
+            _ => self.pair.check.is_device_taken() || self.has_other_disk_at(&published),
         }
-        match &self.pair.presence {
-            Presence::Present(device) => *device != shown,
-            Presence::Reported(device) => *device != shown || self.is_taken_by_neighbour(&shown),
-            _ => self.pair.device_taken || self.is_taken_by_neighbour(&shown),
-        }
-    }
-
-    fn is_taken_by_neighbour(&self, device: &Device) -> bool {
-        let there = Presence::Present(device.clone());
-        let mut others = self.world.actual.pairs_on_node(&self.key.node);
-        others.any(|(_, other)| {
-            other.presence == there
-                && other.disk != self.pair.disk
-                && other.machine() == self.pair.machine()
-        })
-    }
-
-    /// Whether a VolumeAttachment of another disk on this node shows the device, or soon may.
-    pub(crate) fn is_shown_by_another(&self, device: &Device) -> bool {
-        let actual = &self.world.actual;
-        let offered = actual.pairs_on_node(&self.key.node).any(|(_, other)| {
-            other.disk != self.pair.disk
-                && other.volume.driver() == self.pair.volume.driver()
-                && other.offered_devices().any(|it| it == device)
-        });
-        let same_disk = |name: &AttachmentName| {
-            let pair = actual.pair_of(name).and_then(|key| actual.pair(key));
-            pair.is_some_and(|pair| pair.disk == self.pair.disk)
-        };
-        offered
-            || actual.attachments_by_node.get(&self.key.node).any(|name| {
-                let driver = self.pair.volume.driver();
-                driver.and_then(|driver| self.world.shown_by(name, driver)).as_ref() == Some(device)
-                    && !same_disk(name)
-            })
     }
 
     /// After a shuffle, every wrong value on the node is cleared before a right one is published.
     pub(super) fn may_publish(&self, device: &Device) -> bool {
-        let correcting = self.pair.former_device.is_some();
-        let others_wrong =
-            || self.neighbours().any(|other| other.shows_wrong_device() && !other.is_paused());
+        let is_correcting = self.pair.repair.former_device().is_some();
+        let others_are_wrong =
+            || self.same_node().any(|it| it.publishes_wrong_device() && !it.is_paused());
         // The cloud has since shown another disk there, and a fresh read is due.
-        let outdated = self.pair.suspect && self.is_taken_by_neighbour(device);
-        !(outdated || self.is_shown_by_another(device) || (correcting && others_wrong()))
-    }
-}
-
-impl Status {
-    /// Kubelet uses a device in the metadata whatever `attached` says. A fixed device cannot be
-    /// cleared, so it counts as shown only while the status vouches for the disk.
-    pub(crate) fn device(&self, cloud: &dyn Dialect, disk: Option<&DiskId>) -> Option<Device> {
-        match cloud.device_key() {
-            Some(key) => self.metadata.get(key).map(Device::new),
-            None => cloud.fixed_device(disk.filter(|_| self.is_cleanly_attached())?),
-        }
-    }
-}
-
-impl World {
-    fn shown_by(&self, name: &AttachmentName, driver: &DriverName) -> Option<Device> {
-        let actual = &self.actual;
-        let attachment = actual.attachments.get(name).filter(|it| it.driver == *driver)?;
-        let pair = actual.pair_of(name).and_then(|key| actual.pair(key));
-        let (cloud, disk) = (self.clouds.get(driver)?.as_ref(), pair.map(|pair| &pair.disk));
-        // Kubelet goes to a fixed device during a repair too, for as long as `attached` is true.
-        let visited = || cloud.fixed_device(disk.filter(|_| attachment.status.attached)?);
-        attachment.status.device(cloud, disk).or_else(visited)
+        let is_outdated = self.pair.check.is_suspect() && self.has_other_disk_at(device);
+        !(is_outdated
+            || self.is_published_by_another(device)
+            || (is_correcting && others_are_wrong()))
     }
 
-    /// The devices of a node that no newcomer may be given.
-    pub(crate) fn reserved_devices(
-        &self,
-        node: &NodeName,
-        driver: &DriverName,
-    ) -> BTreeSet<Device> {
-        let actual = &self.actual;
-        let shown =
-            actual.attachments_by_node.get(node).filter_map(|name| self.shown_by(name, driver));
-        let pairs =
-            actual.pairs_on_node(node).filter(|(_, pair)| pair.volume.driver() == Some(driver));
-        let kept = pairs.flat_map(|(_, pair)| {
-            pair.presence
-                .device()
-                .into_iter()
-                .chain(&pair.former_device)
-                .chain(pair.offered_devices())
+    /// Whether a VolumeAttachment of another disk on this node publishes the device, or soon may.
+    pub(super) fn is_published_by_another(&self, device: &Device) -> bool {
+        let own = Some(self.pair.disk());
+        self.published_on_node().any(|(disk, published)| disk != own && published == *device)
+    }
+
+    /// The devices of the node that no newcomer may be given.
+    pub(super) fn reserved_devices(&self) -> BTreeSet<Device> {
+        let pairs = self
+            .world
+            .pairs
+            .on_node(&self.key.node)
+            .filter(|(_, it)| it.driver() == self.pair.driver());
+        let held = pairs
+            .flat_map(|(_, it)| it.cloud.device().into_iter().chain(it.repair.former_device()));
+        self.published_on_node().map(|(_, device)| device).chain(held.cloned()).collect()
+    }
+
+    /// The devices that this driver's VolumeAttachments on the node publish or soon may, each with
+    /// its disk if that is known.
+    fn published_on_node(&self) -> impl Iterator<Item = (Option<&DiskId>, Device)> {
+        let (world, driver) = (self.world, self.pair.driver());
+        let stored = world.attachments.on_node(&self.key.node).filter_map(move |name| {
+            let (cloud, attachment) = (
+                self.cloud()?,
+                world.attachments.get(name).filter(|it| Some(&it.driver) == driver)?,
+            );
+            let disk = world.pairs.of_attachment(name).map(|(_, pair)| pair.disk());
+            // Kubelet goes to a fixed device during a repair too, for as long as `attached` is true.
+            let fixed = || cloud.fixed_device(disk.filter(|_| attachment.status.attached)?);
+            Some((disk, cloud.published_device(&attachment.status, disk).or_else(fixed)?))
         });
-        shown.chain(kept.cloned()).collect()
+        let pairs =
+            world.pairs.on_node(&self.key.node).filter(move |(_, it)| it.driver() == driver);
+        stored.chain(pairs.flat_map(|(_, it)| {
+            it.write.maybe_published().map(|device| (Some(it.disk()), device.clone()))
+        }))
+    }
+
+    fn has_other_disk_at(&self, device: &Device) -> bool {
+        let there = DiskState::Confirmed(device.clone());
+        self.world.pairs.on_node(&self.key.node).any(|(_, other)| {
+            *other.cloud.disk() == there
+                && other.disk() != self.pair.disk()
+                && other.machine() == self.pair.machine()
+        })
     }
 }

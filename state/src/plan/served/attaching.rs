@@ -1,14 +1,15 @@
 //! A wanted disk: from the attach to its entry in `volumesAttached`.
 
-use super::{Served, handle_parses, pv_not_deleting};
-use crate::pair::{Binding, Presence};
-use crate::plan::{Next, Step, View, delegated};
-use crate::*;
+use super::{Served, pv_not_deleting};
+use crate::machine::Binding;
+use crate::model::{Device, Direction, Status, Wait};
+use crate::pair::DiskState;
+use crate::plan::{Next, Reason, Step, View, delegated};
 
 impl Served<'_> {
     pub(super) fn attach(&self) -> Next {
         let (view, pair) = (self.view, self.view.pair);
-        handle_parses(view, self.cloud)?;
+        view.handle_parses()?;
         if self.attachment.status.is_cleanly_attached() {
             return Ok(Step::SetStatus(self.unpublished()));
         }
@@ -19,28 +20,25 @@ impl Served<'_> {
         if !self.is_stored(target) {
             return Ok(Step::Bind(target.clone()));
         }
-        if pair.repair_due {
-            return Err(Wait::RepairLimit);
+        if pair.repair.is_held() {
+            return Err(Wait::RepairLimit.into());
         }
         view.worth_attaching()?;
-        let on_this_machine =
-            view.twins().filter(|other| other.pair.machine() == Some(&target.machine));
+        let on_this_machine = view
+            .same_disk_and_machine()
+            .filter(|other| other.pair.machine() == Some(&target.machine));
         if on_this_machine
             .map(|other| other.pair)
             .chain([pair])
-            .any(|pair| view.now() < pair.detach_may_land_until)
+            .any(|pair| view.before(pair.cloud.late_detach_until()))
         {
-            return Err(Wait::Settling);
-        }
-        // Rule 5: a failed write may yet record another machine.
-        if pair.offered.is_some() {
-            return Err(Wait::Settling);
+            return Err(Wait::Settling.into());
         }
         view.exclusive(|other| other.pair.may_hold() && !other.is_left_attached())?;
-        view.turn_at_fixed_device()?;
+        view.device_name_is_free()?;
         match self.retry_due(Direction::Attach) {
             Ok(()) => Ok(Step::Attach),
-            Err(wait) => self.dangling_holder(&wait).map(Step::Bind).ok_or(wait),
+            Err(wait) => self.dangling_holder(&wait).map(Step::Bind).ok_or(wait.into()),
         }
     }
 
@@ -57,22 +55,19 @@ impl Served<'_> {
             let recorded = |other: View<'_>| {
                 other.attachment.is_some() && other.pair.machine() == Some(holder)
             };
-            view.node_on(holder).is_some()
-                && view.disk_on(holder) == view.pair.disk
-                && !view.siblings().any(recorded)
-                && view.clearance_from_other_machine(holder).is_ok()
+            view.world.node_on(holder).is_some()
+                && view.disk_on(holder) == *view.pair.disk()
+                && !view.same_disk().any(recorded)
+                && view.permit_from_other_machine(holder).is_ok()
         })?;
-        Some(Binding {
-            machine: machine.clone(),
-            node_id: view.pair.binding.as_ref()?.node_id.clone(),
-        })
+        Some(Binding { machine: machine.clone(), node_id: view.pair.binding()?.node_id.clone() })
     }
 
     /// The disk was left in place by the last VolumeAttachment, and may have moved since.
     pub(super) fn adopt(&self) -> Next {
-        let binding = self.binding()?;
+        let binding = self.view.binding()?;
         if self.is_stored(binding) {
-            Err(Wait::Confirming)
+            Err(Wait::Confirming.into())
         } else {
             Ok(Step::Bind(binding.clone()))
         }
@@ -80,38 +75,34 @@ impl Served<'_> {
 
     pub(super) fn publish(&self, device: &Device) -> Next {
         // Rule 5: a disk that was adopted, not attached, has no finalizer or record yet.
-        let binding = self.binding()?;
+        let binding = self.view.binding()?;
         if !self.is_stored(binding) {
             return Ok(Step::Bind(binding.clone()));
         }
         // Rule 1: with the node's machine unknown, the bound one may be a former or another node's.
         self.view.target()?;
-        if let Some(fixed) = self.view.fixed_device().filter(|fixed| fixed != device) {
-            return Err(Wait::Refused(Failure::new(format!(
-                "the disk is attached as {device}, but the node plugin looks for {fixed}; \
-                 detach it in the cloud"
-            ))));
+        if let Some(expected) = self.view.fixed_device().filter(|fixed| fixed != device) {
+            return Err(Reason::AtWrongDevice { actual: device.clone(), expected });
         }
         if !self.view.may_publish(device) {
-            return Err(Wait::DeviceContested(device.clone()));
+            return Err(Wait::DeviceContested(device.clone()).into());
         }
-        let csi = self.view.pair.volume.csi.as_ref();
-        let mut metadata =
-            csi.map(|csi| self.cloud.publish_context(&csi.attributes)).unwrap_or_default();
-        metadata.extend(self.cloud.device_key().map(|key| (key.into(), device.to_string())));
+        let csi = self.view.pair.volume().csi.as_ref();
+        let metadata =
+            csi.map(|csi| self.cloud.metadata(&csi.attributes, device)).unwrap_or_default();
         Ok(Step::SetStatus(Status { attached: true, metadata, ..Status::default() }))
     }
 
     pub(super) fn published(&self) -> Next {
         let view = self.view;
-        if view.mode() == Mode::Controller && !view.is_listed() {
+        if view.duties().controls && !view.is_listed() {
             // Rule 3: a stored value is not enough to invite a new mount.
-            if view.node.is_some() && matches!(view.pair.presence, Presence::Reported(_)) {
-                return Err(Wait::Confirming);
+            if view.node.is_some() && matches!(view.pair.cloud.disk(), DiskState::Recorded(_)) {
+                return Err(Wait::Confirming.into());
             }
             return delegated::listed(view);
         }
-        Ok(match &view.pair.binding {
+        Ok(match view.pair.binding() {
             Some(binding) if self.is_stored(binding) => Step::Rest,
             Some(binding)
                 if self.attachment.finalizer

@@ -1,9 +1,9 @@
 //! A disk that is to leave its machine: it is unwanted, or the node has another machine.
 
-use super::{Served, handle_parses};
-use crate::pair::Presence;
-use crate::plan::{Clearance, Next, Step, delegated};
-use crate::*;
+use super::Served;
+use crate::model::{Attributes, Direction, Force, Status, Wait};
+use crate::pair::DiskState;
+use crate::plan::{DetachPermit, Next, Step, delegated};
 
 impl Served<'_> {
     /// The disk belongs on the node's machine and is bound to another: it moves under the same
@@ -18,13 +18,9 @@ impl Served<'_> {
         }
         if view.pair.may_hold() {
             if self.is_wanted_where_it_dangles() {
-                return Ok(Step::Disown);
+                return Ok(Step::HandOver);
             }
-            // Rule 3: a failed write may yet publish the disk, and no deletion stops it here.
-            if view.pair.offered.is_some() {
-                return Err(Wait::Settling);
-            }
-            return self.detach(view.cleared_and_withdrawn()?);
+            return self.detach(view.permit_after_withdrawal()?);
         }
         // Once the record forgets the old machine, nothing guards it against a late detach.
         self.settled()?;
@@ -36,36 +32,36 @@ impl Served<'_> {
         let view = self.view;
         view.pair.may_hold()
             && view.former_machine().is_some()
-            && view.twins().any(|other| {
+            && view.same_disk_and_machine().any(|other| {
                 other.attachment.is_some() && other.is_wanted() && other.former_machine().is_none()
             })
     }
 
     pub(super) fn unwanted(&self) -> Next {
         let view = self.view;
-        view.possibly_wanted()?;
+        view.surely_unwanted()?;
         if self.is_wanted_where_it_dangles() {
-            return Ok(Step::Disown);
+            return Ok(Step::HandOver);
         }
-        let clearance = view.cleared_and_withdrawn()?;
-        if view.pair.may_hold() && !self.is_given_up(clearance) {
-            let binding = self.binding()?;
+        let permit = view.permit_after_withdrawal()?;
+        if view.pair.may_hold() && !self.is_given_up(permit) {
+            let binding = self.view.binding()?;
             if !self.is_stored(binding) {
                 return Ok(Step::Bind(binding.clone()));
             }
         }
-        Ok(Step::Delete(clearance))
+        Ok(Step::Delete(permit))
     }
 
     pub(super) fn deleting(&self) -> Next {
         let view = self.view;
         if !view.pair.may_hold() {
             self.settled()?;
-            view.cleared_and_withdrawn()?;
+            view.permit_after_withdrawal()?;
             return self.release();
         }
-        match view.clearance() {
-            Err(_) if self.is_wanted_where_it_dangles() => Ok(Step::Disown),
+        match view.detach_permit() {
+            Err(_) if self.is_wanted_where_it_dangles() => Ok(Step::HandOver),
             Err(_)
                 if view.pods_want()
                     && view.is_in_use()
@@ -74,7 +70,7 @@ impl Served<'_> {
             {
                 self.keep_attached()
             }
-            _ => self.detach(view.cleared_and_withdrawn()?),
+            _ => self.detach(view.permit_after_withdrawal()?),
         }
     }
 
@@ -83,53 +79,56 @@ impl Served<'_> {
     fn keep_attached(&self) -> Next {
         let view = self.view;
         self.settled()?;
-        if !matches!(view.pair.presence, Presence::Present(_)) {
-            return Err(Wait::Confirming);
+        if !matches!(view.pair.cloud.disk(), DiskState::Confirmed(_)) {
+            return Err(Wait::Confirming.into());
         }
         // Between the two VolumeAttachments, this entry is the only record of the disk.
-        if view.mode() == Mode::Controller {
+        if view.duties().controls {
             delegated::listed(view)?;
         }
         if self.attachment.finalizer {
             Ok(Step::RemoveFinalizer)
         } else {
-            Err(Wait::OtherFinalizer)
+            Err(Wait::OtherFinalizer.into())
         }
     }
 
-    fn detach(&self, clearance: Clearance) -> Next {
+    fn detach(&self, permit: DetachPermit) -> Next {
         let view = self.view;
-        view.world.sees_cluster()?;
-        if self.is_given_up(clearance) {
-            return Ok(Step::Disown);
+        view.sees_cluster()?;
+        if self.is_given_up(permit) {
+            return Ok(Step::HandOver);
         }
-        handle_parses(view, self.cloud)?;
-        let binding = self.binding()?;
-        let may_lose_record = view.is_deleting() && view.now() < view.pair.removal_may_land_until;
-        if may_lose_record || view.now() < view.pair.attach_may_land_until {
-            return Err(Wait::Settling);
+        view.handle_parses()?;
+        let binding = self.view.binding()?;
+        let may_lose_record = view.is_deleting() && view.pair.write.may_be_removed_late();
+        if may_lose_record || view.before(view.pair.cloud.late_attach_until()) {
+            return Err(Wait::Settling.into());
         }
         if !self.is_stored(binding) {
             return Ok(Step::Bind(binding.clone()));
         }
-        if view.twins().any(|other| other.attachment.is_some() && other.pair.may_hold())
-            || view.heirs().next().is_some()
+        if view
+            .same_disk_and_machine()
+            .any(|other| other.attachment.is_some() && other.pair.may_hold())
+            || view.adopters().next().is_some()
         {
-            return Ok(Step::Disown);
+            return Ok(Step::HandOver);
         }
         view.no_alias_wants_it()?;
-        let newly_forced = matches!(clearance, Clearance::Forced(force) if view.pair.progress.forced != Some(force));
+        let newly_forced =
+            matches!(permit, DetachPermit::Forced(force) if view.pair.work.forced() != Some(force));
         if !newly_forced {
             self.retry_due(Direction::Detach)?;
         }
-        Ok(Step::Detach(clearance))
+        Ok(Step::Detach(permit))
     }
 
     /// A person has forced off a disk that Berth can make no call about. If it is still attached,
     /// the next attach names its holder.
-    fn is_given_up(&self, clearance: Clearance) -> bool {
-        clearance == Clearance::Forced(Force::Annotation)
-            && (self.binding().is_err() || handle_parses(self.view, self.cloud).is_err())
+    fn is_given_up(&self, permit: DetachPermit) -> bool {
+        permit == DetachPermit::Forced(Force::Annotation)
+            && (self.view.binding().is_err() || self.view.handle_parses().is_err())
     }
 
     fn release(&self) -> Next {
@@ -138,7 +137,7 @@ impl Served<'_> {
         } else if self.attachment.status != Status::default() {
             Ok(Step::SetStatus(Status::default()))
         } else {
-            Err(Wait::OtherFinalizer)
+            Err(Wait::OtherFinalizer.into())
         }
     }
 }

@@ -1,9 +1,8 @@
 //! What a VolumeAttachment shows of a repair or a failure.
 
 use super::Served;
-use crate::plan::{Next, Step};
-use crate::status::REPAIRING;
-use crate::*;
+use crate::model::{Status, StatusError};
+use crate::plan::{Next, Reason, Step};
 
 impl Served<'_> {
     /// The status of a disk that is no longer where it was published.
@@ -13,35 +12,36 @@ impl Served<'_> {
     pub(super) fn unpublished(&self) -> Status {
         let mut status = self.attachment.status.clone();
         if status.is_cleanly_attached() {
-            let cause = match self.view.former_machine() {
-                Some(_) => "the node has another machine now; moving the disk to it",
-                None => REPAIRING,
-            };
-            status.attach_error = Some(self.error(&Wait::Refused(Failure::new(cause))));
+            let is_moving = self.view.former_machine().is_some();
+            let reason = if is_moving { Reason::MachineReplaced } else { Reason::Repairing };
+            status.attach_error = Some(self.error(&reason));
         }
-        status.attached &= self.view.mode() == Mode::Attacher;
+        status.attached &= !self.view.duties().controls;
         status
     }
 
-    /// Writes the reason to the VolumeAttachment, once: the same text again is no news.
-    pub(super) fn show_error(&self, wait: Wait) -> Next {
+    /// Writes the reason to the VolumeAttachment, unless it shows that text already.
+    pub(super) fn show_error(&self, reason: Reason) -> Next {
         let mut status = self.attachment.status.clone();
         let slot = match (self.view.is_deleting(), status.is_cleanly_attached()) {
             (true, _) => &mut status.detach_error,
             (false, false) => &mut status.attach_error,
-            (false, true) => return Err(wait),
+            (false, true) => return Err(reason),
         };
-        let error = self.error(&wait);
-        if !wait.is_error() || slot.as_ref().is_some_and(|shown| shown.message == error.message) {
-            return Err(wait);
+        let error = self.error(&reason);
+        if !reason.is_error() || slot.as_ref().is_some_and(|shown| shown.message == error.message) {
+            return Err(reason);
         }
         *slot = Some(error);
         Ok(Step::SetStatus(status))
     }
 
-    /// Dated from the start of the work, so that its age outlasts a restart.
-    fn error(&self, cause: &Wait) -> StatusError {
-        let time = self.view.pair.progress.work.map_or(self.view.now(), |(_, since)| since);
-        StatusError::new(&self.view.pair.in_full(cause.clone()), time)
+    /// The error is dated from the start of the work, so that its age outlasts a restart.
+    fn error(&self, reason: &Reason) -> StatusError {
+        let pair = self.view.pair;
+        StatusError::new(
+            &pair.cloud.explain(reason.to_wait()),
+            pair.work.since().unwrap_or(self.view.world.now),
+        )
     }
 }

@@ -13,76 +13,70 @@ mod attaching;
 mod detaching;
 mod errors;
 
-use super::{Clearance, Next, Step, View, delegated};
-use crate::pair::{Binding, Listing, Presence};
-use crate::*;
+use super::{DetachPermit, Next, Reason, Step, View, delegated};
+use crate::clouds::Cloud;
+use crate::machine::Binding;
+use crate::model::{Attachment, Attributes, Direction, Force, Status, Wait};
+use crate::pair::{DiskState, Entry};
 
-pub(super) fn next(view: &View<'_>, cloud: &dyn Dialect) -> Next {
+pub(super) fn next(view: &View<'_>, cloud: &Cloud) -> Next {
     let Some(attachment) = view.attachment else {
-        return no_operation(view).and_then(|()| unrecorded(view, cloud));
+        return no_call(view).and_then(|()| unrecorded(view));
     };
     let served = Served { view, cloud, attachment };
-    let next = no_operation(view).and_then(|()| served.next());
+    let next = no_call(view).and_then(|()| served.next());
     // Rule 4 comes before every wait. Only the right value may replace a wrong one directly.
-    if view.shows_wrong_device()
+    if view.publishes_wrong_device()
         && !matches!(&next, Ok(Step::SetStatus(status)) if status.metadata != attachment.status.metadata)
     {
         let status = Status { metadata: Attributes::new(), ..served.unpublished() };
         return Ok(Step::SetStatus(status));
     }
-    next.or_else(|wait| served.show_error(wait))
+    next.or_else(|reason| served.show_error(reason))
 }
 
-pub(super) fn listing(view: &View<'_>) -> Listing {
+pub(super) fn entry(view: &View<'_>) -> Entry {
     let pair = view.pair;
     if !pair.may_hold()
-        || pair.unmounted
-        || pair.operation == Some(Direction::Detach)
+        || pair.mount.is_released()
+        || pair.cloud.call() == Some(Direction::Detach)
         || view.former_machine().is_some()
     {
-        Listing::Hide
+        Entry::Withdraw
     } else if !view.is_wanted() {
-        delegated::unwanted_listing(view)
-    } else if view.is_deleting() && view.clearance().is_ok() && view.world.sees_cluster().is_ok() {
-        Listing::Hide
-    } else if matches!(pair.presence, Presence::Present(_))
+        delegated::unwanted_entry(view)
+    } else if view.is_deleting() && view.detach_permit().is_ok() && view.world.sees_cluster() {
+        Entry::Withdraw
+    } else if matches!(pair.cloud.disk(), DiskState::Confirmed(_))
         && (is_published(view) || may_keep_attached(view))
     {
-        Listing::Show
+        Entry::List
     } else {
-        Listing::Leave
+        Entry::Leave
     }
 }
 
 fn is_published(view: &View<'_>) -> bool {
     view.attachment.is_some_and(|attachment| {
         attachment.deleted.is_none() && attachment.status.is_cleanly_attached()
-    }) && view.shown().as_ref() == view.pair.presence.device()
+    }) && view.published_device().as_ref() == view.pair.cloud.device()
 }
 
 fn may_keep_attached(view: &View<'_>) -> bool {
-    view.is_deleting() && view.now() >= view.pair.settled_at()
+    view.is_deleting() && !view.before(view.pair.cloud.settles_at())
 }
 
-fn no_operation(view: &View<'_>) -> Result<(), Wait> {
-    match view.pair.operation {
-        Some(Direction::Attach) => Err(Wait::Attaching),
-        Some(Direction::Detach) => Err(Wait::Detaching),
+fn no_call(view: &View<'_>) -> Result<(), Reason> {
+    match view.pair.cloud.call() {
+        Some(Direction::Attach) => Err(Wait::Attaching.into()),
+        Some(Direction::Detach) => Err(Wait::Detaching.into()),
         None => Ok(()),
     }
 }
 
-fn handle_parses(view: &View<'_>, cloud: &dyn Dialect) -> Result<(), Wait> {
-    let handles = view.pair.volume.csi.iter().map(|csi| &csi.handle);
-    handles
-        .map(|handle| cloud.disk(handle))
-        .try_for_each(|disk| disk.map(drop))
-        .map_err(Wait::Unserved)
-}
-
 fn pv_not_deleting(view: &View<'_>) -> Result<(), Wait> {
-    let pv = view.pair.pv().and_then(|pv| view.world.desired.pvs.get(pv));
-    if pv.is_some_and(|pv| pv.deleting) && view.pair.former_device.is_none() {
+    let pv = view.pair.pv().and_then(|pv| view.world.desired.pvs().get(pv));
+    if pv.is_some_and(|pv| pv.deleting) && view.pair.repair.former_device().is_none() {
         Err(Wait::PvDeleting)
     } else {
         Ok(())
@@ -90,27 +84,28 @@ fn pv_not_deleting(view: &View<'_>) -> Result<(), Wait> {
 }
 
 /// There is no VolumeAttachment.
-fn unrecorded(view: &View<'_>, cloud: &dyn Dialect) -> Next {
+fn unrecorded(view: &View<'_>) -> Next {
     let pair = view.pair;
-    if view.mode() == Mode::Attacher {
-        return match (view.pods_want(), pair.may_hold() || !view.wants.is_empty()) {
-            (true, _) => Err(Wait::AwaitingAttachment),
-            (false, true) if pair.binding.is_none() && view.wants.is_empty() => Ok(Step::Forget),
+    if !view.duties().controls {
+        let is_kept = !view.wants.is_empty() || (pair.may_hold() && pair.binding().is_some());
+        return match (view.pods_want(), is_kept) {
+            (true, _) => Err(Wait::AwaitingAttachment.into()),
             (false, true) => Ok(Step::Rest),
             (false, false) => Ok(Step::Forget),
         };
     }
     // A disk that may be attached gets its record back even if it is unwanted, or it would leak.
-    let needs_record = pair.may_hold() || view.now() < pair.settled_at();
-    match &pair.source {
+    let needs_record = pair.may_hold() || view.before(pair.cloud.settles_at());
+    match pair.source() {
         // No call can be made for it, and a new process would know nothing of it either.
-        _ if pair.binding.is_none() && view.node.is_none() && pair.may_hold() => Ok(Step::Disown),
-        Some(source) if needs_record && handle_parses(view, cloud).is_ok() => {
-            let binding = pair.binding.as_ref().map_or_else(|| view.target(), Ok)?;
-            Ok(Step::Create(source.clone(), Some(binding.clone())))
+        _ if pair.binding().is_none() && view.node.is_none() && pair.may_hold() => {
+            Ok(Step::HandOver)
+        }
+        Some(source) if needs_record && view.handle_parses().is_ok() => {
+            Ok(Step::Create(source.clone(), Some(view.binding()?.clone())))
         }
         Some(source) if view.is_wanted() => {
-            handle_parses(view, cloud)?;
+            view.handle_parses()?;
             let target = view.target()?;
             pv_not_deleting(view)?;
             if !view.is_attached_under_alias() {
@@ -124,7 +119,7 @@ fn unrecorded(view: &View<'_>, cloud: &dyn Dialect) -> Next {
 
 struct Served<'a> {
     view: &'a View<'a>,
-    cloud: &'a dyn Dialect,
+    cloud: &'a Cloud,
     attachment: &'a Attachment,
 }
 
@@ -138,19 +133,19 @@ impl Served<'_> {
         } else if !view.is_wanted() {
             self.unwanted()
         } else if self.is_abandoned_on_stopped_machine() {
-            Ok(Step::Delete(Clearance::Forced(Force::MachineStopped)))
+            Ok(Step::Delete(DetachPermit::Forced(Force::MachineStopped)))
         } else if view.is_forgotten() {
             // The detach waits for a fresh read of the Node, as after any deletion in this mode.
-            Ok(Step::Delete(Clearance::NotThere))
+            Ok(Step::Delete(DetachPermit::NotThere))
         } else if view.former_machine().is_some() {
             self.change_machine()
         } else {
-            match &view.pair.presence {
-                Presence::Present(_) | Presence::Reported(_) if is_published(view) => {
+            match view.pair.cloud.disk() {
+                DiskState::Confirmed(_) | DiskState::Recorded(_) if is_published(view) => {
                     self.published()
                 }
-                Presence::Present(device) => self.publish(device),
-                Presence::Reported(_) if self.attachment.status == Status::default() => {
+                DiskState::Confirmed(device) => self.publish(device),
+                DiskState::Recorded(_) if self.attachment.status == Status::default() => {
                     self.adopt()
                 }
                 _ => self.attach(),
@@ -162,18 +157,13 @@ impl Served<'_> {
     fn binding_to_save(&self) -> Option<&Binding> {
         let (view, pair) = (self.view, self.view.pair);
         let unsaved = view.node.is_none() && pair.may_hold() && self.attachment.record.is_none();
-        pair.binding.as_ref().filter(|_| unsaved)
+        pair.binding().filter(|_| unsaved)
     }
 
     /// The stock controller would wait six minutes for an unmount that cannot come.
     fn is_abandoned_on_stopped_machine(&self) -> bool {
         let view = self.view;
-        let stopped = |machine| view.world.power.stopped(machine, view.now()).is_ok();
-        view.is_abandoned() && view.pair.machine().is_some_and(stopped)
-    }
-
-    fn binding(&self) -> Result<&Binding, Wait> {
-        self.view.pair.binding.as_ref().map_or_else(|| self.view.target(), Ok)
+        view.is_abandoned() && view.pair.machine().is_some_and(|it| view.stopped(it).is_ok())
     }
 
     fn is_stored(&self, binding: &Binding) -> bool {
@@ -183,17 +173,16 @@ impl Served<'_> {
     }
 
     fn settled(&self) -> Result<(), Wait> {
-        if self.view.now() < self.view.pair.settled_at() { Err(Wait::Settling) } else { Ok(()) }
+        if self.view.before(self.view.pair.cloud.settles_at()) {
+            Err(Wait::Settling)
+        } else {
+            Ok(())
+        }
     }
 
     fn retry_due(&self, direction: Direction) -> Result<(), Wait> {
-        match &self.view.pair.setback {
-            Some(setback)
-                if setback.direction == direction && self.view.now() < setback.retry.at =>
-            {
-                Err(setback.cause.clone())
-            }
-            _ => Ok(()),
-        }
+        let failure =
+            self.view.pair.cloud.failed(direction).filter(|it| self.view.before(it.retry.at()));
+        failure.map_or(Ok(()), |failure| Err(failure.cause.clone()))
     }
 }

@@ -1,0 +1,164 @@
+//! The changes that concern several parts of a pair.
+
+use super::{DiskState, Entry, Goal, Inherited, Pair, ReadAge, Task};
+use crate::model::{Device, Drift, Failure, Force, Location, MachineId, Time, Uid};
+use crate::verify::Finding;
+
+impl Pair {
+    pub(crate) fn on_takeover(&mut self, found: &Inherited, now: Time) {
+        if found.is_only_listed && !self.may_hold() {
+            self.cloud.on_only_listed(now);
+        }
+        self.cloud.on_takeover(found, now);
+        self.write.on_takeover(found, now);
+        self.mount.on_takeover(found);
+        self.repair.on_takeover(found);
+        self.work.on_takeover(found);
+    }
+
+    /// Another VolumeAttachment, or none, now has this pair's name.
+    pub(crate) fn on_attachment_replaced(
+        &mut self,
+        uid: Option<Uid>,
+        others_acted: bool,
+        now: Time,
+    ) {
+        // Whoever ended the VolumeAttachment has probably detached the disk.
+        if others_acted && self.cloud.device().is_some() {
+            self.cloud.forget_location(now);
+        }
+        // Rule 3: the next VolumeAttachment gets its device from the cloud, not from the last one.
+        if self.write.uid().is_some() {
+            self.cloud.require_confirmation();
+        }
+        self.write.on_attachment_replaced(uid);
+        self.mount.doubt_unmount();
+        self.check.on_device_released();
+    }
+
+    /// The record is about to bind the pair to this machine.
+    pub(crate) fn on_machine_stored(&mut self, machine: &MachineId, now: Time) {
+        if self.machine().is_some_and(|bound| bound != machine) {
+            self.cloud.on_machine_changed(machine, now);
+            self.check.on_device_released();
+        }
+    }
+
+    /// The cloud shows the disk at this device.
+    pub(crate) fn on_found(&mut self, device: Device, now: Time) {
+        self.cloud.on_found(device, now);
+        self.check.on_found();
+        self.repair.on_found();
+    }
+
+    /// Takes the plan's decision, and returns the attach or detach that this ends.
+    pub(crate) fn on_decision(&mut self, goal: Goal, entry: Entry, now: Time) -> Option<Task> {
+        // With no VolumeAttachment, the entry is the attachment.
+        if entry == Entry::List && self.attachment.is_none() {
+            self.cloud.doubt_location();
+        }
+        if self.work.is_ended_by(goal) && matches!(self.cloud.disk(), DiskState::Confirmed(_)) {
+            self.repair.on_complete();
+        }
+        self.work.on_decision(goal, entry, now)
+    }
+
+    /// A deletion or a detach was sent, because of an unmount or with force.
+    pub(crate) fn on_permit_used(&mut self, is_unmounted: bool, force: Option<Force>) {
+        if is_unmounted {
+            self.mount.on_unmounted();
+        }
+        if let Some(force) = force {
+            self.work.on_forced(force);
+        }
+    }
+
+    pub(crate) fn on_request_answered(
+        &mut self,
+        has_changed: bool,
+        now: Time,
+        jitter: &mut fastrand::Rng,
+    ) {
+        self.write.on_answered(has_changed, now, jitter);
+        self.cloud.expect_machine(None);
+    }
+
+    pub(crate) fn on_request_failed(
+        &mut self,
+        failure: Option<Failure>,
+        now: Time,
+        jitter: &mut fastrand::Rng,
+    ) {
+        self.write.on_failed(failure, now, jitter);
+        // The deletion may not have happened, and then kubelet could be shown the volume again.
+        if self.write.deleting_since().is_none() {
+            self.mount.doubt_unmount();
+        }
+    }
+
+    /// Takes what a verification found, and returns whether the pair needs a new plan.
+    pub(crate) fn on_listing(
+        &mut self,
+        finding: Finding,
+        is_device_taken: bool,
+        started: Time,
+    ) -> bool {
+        self.check.on_listing(
+            finding == Finding::Differs(Drift::NotAttached),
+            is_device_taken,
+            started,
+        );
+        let disagrees = match (self.cloud.disk(), finding) {
+            (DiskState::Unknown, _) | (DiskState::Absent, Finding::Attached(_)) => true,
+            (DiskState::Absent, _) | (_, Finding::Changing) => false,
+            (_, Finding::Differs(_)) => true,
+            (_, Finding::Attached(device)) => {
+                self.cloud.on_listed(device);
+                false
+            }
+        };
+        if disagrees {
+            self.check.suspect();
+        }
+        disagrees || is_device_taken || self.work.task().is_some()
+    }
+
+    /// Takes a fresh read of the disk, or `None` if it failed, before it is compared.
+    pub(crate) fn on_location(
+        &mut self,
+        location: Option<&Location>,
+        age: ReadAge,
+        next_read: Time,
+        now: Time,
+    ) {
+        let has_failed = location.is_none() && age != ReadAge::Overtaken;
+        let location = location.filter(|_| age != ReadAge::Overtaken && self.binding.is_some());
+        let decides = location.is_some() && age == ReadAge::Current;
+        self.check.on_read(has_failed || decides, next_read);
+        location.into_iter().for_each(|location| self.cloud.on_holders_read(location, now));
+        // Rule 4: the cloud cannot say where this disk is, but another sits at its device.
+        if decides && location == Some(&Location::Changing) && self.check.is_device_taken() {
+            self.cloud.device().cloned().into_iter().for_each(|it| self.repair.on_displaced(it));
+            self.cloud.doubt_location();
+        }
+    }
+
+    pub(crate) fn on_other_disk_at_device(&mut self) {
+        if self.cloud.device().is_some() {
+            self.check.suspect();
+        }
+    }
+
+    /// The disk was not found, and then a machine of its account was.
+    pub(crate) fn on_account_found(&mut self) {
+        if self.may_hold() {
+            self.check.suspect();
+        }
+    }
+
+    pub(crate) fn on_detach_by_other_pair(&mut self) {
+        if self.may_hold() {
+            self.cloud.doubt_location();
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The next request about a Node: a read, its `volumesAttached`, or the taint of `--fence-nodes`.
+
+use super::View;
+use crate::clock::Clock;
+use crate::model::{DriverName, MachineId, Node, NodeName, NodeRequest, Power, Revision, Time};
+use crate::node::NodeState;
+use crate::pair::Entry;
+use crate::world::World;
+
+#[derive(Default)]
+pub(crate) struct NodeDecision {
+    pub request: Option<NodeRequest>,
+    /// The machine whose power can change this decision.
+    pub power: Option<(DriverName, MachineId)>,
+    /// The node is to be fenced, but `--max-forced-nodes` is reached.
+    pub is_fence_held: bool,
+    pub wake_at: Option<Time>,
+}
+
+/// `None` while a request is in flight, since its reply brings the next look.
+pub(crate) fn plan_node(world: &World, name: &NodeName) -> Option<NodeDecision> {
+    let state = world.node_states.get(name).filter(|it| it.write.in_flight().is_none())?;
+    let (clock, mut decision) = (Clock::at(world.now), NodeDecision::default());
+    let node = world.nodes.get(name);
+    if !clock.before(state.write.retry_at()) {
+        let needs_read =
+            state.write.is_read_wanted() || (node.is_some() && state.dead_mounts.need_a_read());
+        let writable = node.filter(|it| !it.paused && world.nodes.fault(name).is_none());
+        let view = writable.zip(world.nodes.revision(name)).map(|(node, at)| NodeView {
+            world,
+            name,
+            node,
+            at,
+            state,
+        });
+        // The fence is decided even if another request goes first, so that the power is watched.
+        let fence = view.as_ref().and_then(|view| view.fence(&mut decision));
+        decision.request =
+            needs_read.then_some(NodeRequest::Read).or_else(|| view?.list(&clock)).or(fence);
+    }
+    Some(NodeDecision { wake_at: clock.next_deadline(), ..decision })
+}
+
+struct NodeView<'a> {
+    world: &'a World,
+    name: &'a NodeName,
+    node: &'a Node,
+    at: &'a Revision,
+    state: &'a NodeState,
+}
+
+impl<'a> NodeView<'a> {
+    /// The list is atomic in the API, so the whole of it is sent.
+    fn list(&self, clock: &Clock) -> Option<NodeRequest> {
+        let (world, node) = (self.world, self.node);
+        if !world.duties.controls || !node.managed {
+            return None;
+        }
+        let (mut volumes, mut sole_records) = (node.attached.clone(), Vec::new());
+        for (key, pair) in world.pairs.on_node(self.name) {
+            let is_unseen = || {
+                pair.attachment_name().is_none() && world.list_unsettled_until(self.name).is_some()
+            };
+            let is_sole_record =
+                world.attachment_of(pair).is_none() && (world.may_be_listed(key) || is_unseen());
+            match pair.work.entry() {
+                Entry::List => drop(volumes.entry(key.volume.clone()).or_default()),
+                Entry::Withdraw if !is_sole_record => drop(volumes.remove(&key.volume)),
+                Entry::Withdraw | Entry::Leave => {}
+            }
+            sole_records.extend(is_sole_record.then_some((&key.volume, pair.work.entry())));
+        }
+        // Rule 1: kubelet may have mounted since the cached Node, and after a crash nothing would
+        // tell. So a volume's only record goes only from that very version. Other changes are sent
+        // first, with no such condition, so that no heartbeat is in their way.
+        if volumes == node.attached {
+            volumes.retain(|volume, _| !sole_records.contains(&(volume, Entry::Withdraw)));
+        }
+        let drops_a_record = sole_records.iter().any(|(volume, _)| !volumes.contains_key(*volume));
+        let (uid, version) = (self.at.uid.clone(), drops_a_record.then_some(self.at.version));
+        let is_needed = self.state.write.must_confirm_list(clock) || volumes != node.attached;
+        is_needed.then_some(NodeRequest::SetAttached { uid, version, volumes })
+    }
+
+    fn fence(&self, decision: &mut NodeDecision) -> Option<NodeRequest> {
+        let (world, node, now) = (self.world, self.node, self.world.now);
+        if !world.policy.fence_nodes || (!node.fenced && (node.ready || node.out_of_service)) {
+            return None;
+        }
+        decision.power = self.machine().filter(|_| !node.ready);
+        let power = decision.power.as_ref().and_then(|(_, machine)| {
+            world
+                .power
+                .fresh(machine, now)
+                .filter(|it| *it != Power::Stopped || world.power.was_just_asked(machine, now))
+        });
+        let must_change = if node.fenced {
+            (node.ready || power == Some(Power::Running)) && !self.has_detaches_left()
+        } else {
+            let is_due = power == Some(Power::Stopped) && world.sees_cluster();
+            decision.is_fence_held =
+                is_due && world.limits.fences.full_until(self.name, now).is_some();
+            is_due && !decision.is_fence_held
+        };
+        must_change.then(|| NodeRequest::SetFence { at: self.at.clone(), fenced: !node.fenced })
+    }
+
+    /// A node plugin may deregister as its machine shuts down. Then the disks that were attached
+    /// under this very Node and boot still tell the machine, if they agree.
+    fn machine(&self) -> Option<(DriverName, MachineId)> {
+        let (driver, machine) = if self.state.has_node_plugin() {
+            self.world.node_states.machines_of(self.name).next()?
+        } else {
+            let mut machines = self.pairs().filter_map(|view| machine_under_kubelet(&view));
+            machines.next().filter(|first| machines.all(|other| other == *first))?
+        };
+        Some((driver.clone(), machine.clone()))
+    }
+
+    fn has_detaches_left(&self) -> bool {
+        self.pairs()
+            .any(|view| view.attachment.is_some() && (view.is_deleting() || !view.pods_want()))
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = View<'a>> {
+        self.world.pairs.on_node(self.name).map(|found| View::of(self.world, found))
+    }
+}
+
+/// The machine that had the disk while the present kubelet ran on it.
+fn machine_under_kubelet<'a>(view: &View<'a>) -> Option<(&'a DriverName, &'a MachineId)> {
+    let (pair, cloud, node, binding) = (view.pair, view.cloud()?, view.node?, view.pair.binding()?);
+    // The recovery of a dangling disk binds a pair to another node's machine.
+    let is_own = cloud
+        .machine(&binding.node_id, node.provider_id.as_ref())
+        .is_ok_and(|it| it == binding.machine)
+        && view.world.node_on(&binding.machine).is_none();
+    let was_attached = pair.cloud.device().is_some() && pair.mount.is_reported_by(&view.kubelet()?);
+    (is_own && was_attached).then_some((&cloud.driver, &binding.machine))
+}
