@@ -8,7 +8,7 @@ use crate::world::World;
 
 pub(super) fn found_at(world: &mut World, queue: &mut WorkQueue, key: &PairKey, device: Device) {
     let Some(view) = View::new(world, key) else { return };
-    let (is_new, now) = (view.pair.cloud.device().is_none(), world.now);
+    let now = world.now;
     // Whoever else claims that device is in doubt.
     let rivals = keys(view.same_node().filter(|other| {
         (other.published_device().as_ref() == Some(&device)
@@ -18,15 +18,12 @@ pub(super) fn found_at(world: &mut World, queue: &mut WorkQueue, key: &PairKey, 
     }));
     world.pairs.update_all(&rivals, Pair::on_other_disk_at_device);
     queue.add_pairs(&rivals);
-    if is_new {
-        // An alias that was refused need wait no longer for a holder or a slot.
-        update_same_disk_and_machine(world, queue, key, |alias| {
-            alias.cloud.retry_now_if(
-                |cause| matches!(cause, Wait::HeldElsewhere(_) | Wait::NodeFull),
-                now,
-            );
-        });
-    }
+    // An alias that was refused need wait no longer for a holder or a slot.
+    update_same_disk_and_machine(world, queue, key, |alias| {
+        alias
+            .cloud
+            .retry_now_if(|cause| matches!(cause, Wait::HeldElsewhere(_) | Wait::NodeFull), now);
+    });
     world.pairs.update(key, |pair| pair.on_found(device, now));
 }
 

@@ -5,7 +5,7 @@ use super::{Engine, Item, discovery, refresh};
 use crate::clock::Clock;
 use crate::machine::Binding;
 use crate::model::{Action, Batch, Direction, NodeName, NodeRequest, Note, PairKey, Time};
-use crate::pair::{Blocker, DiskState, Pair};
+use crate::pair::{Blocker, Pair};
 use crate::plan::{Decision, DetachPermit, Step, View, plan, plan_node};
 
 impl Engine {
@@ -29,7 +29,10 @@ impl Engine {
             Item::Retries => {
                 let turn = world.limits.retries.next_turns();
                 queue.add_pairs(&turn);
-                return turn.first().into_iter().for_each(|_| queue.add(Item::Retries));
+                if !turn.is_empty() {
+                    queue.add(Item::Retries);
+                }
+                None
             }
             Item::Reminder(key) => View::new(world, key).and_then(|it| self.reporter.remind(&it)),
             Item::Pod(name) => self.reporter.remind_pod(world, name),
@@ -59,7 +62,8 @@ impl Engine {
             queue.add(Item::Node(key.node.clone()));
         }
         self.wait_for(key, &decision);
-        self.take_step(key, &decision.step);
+        let taken = self.take_step(key, &decision.step);
+        debug_assert!(taken.is_some(), "{key} lacks what {:?} needs", decision.step);
         decision.wake_at
     }
 
@@ -104,6 +108,7 @@ impl Engine {
         Some(())
     }
 
+    /// `None` means that the plan has asked for something impossible.
     fn take_step(&mut self, key: &PairKey, step: &Step) -> Option<()> {
         match step {
             Step::Rest | Step::Wait(_) => {}
@@ -122,10 +127,10 @@ impl Engine {
             }
             _ => self.send_request(key, step)?,
         }
-        let permit = step.permit()?;
-        self.world.pairs.update(key, |pair| {
-            pair.on_permit_used(permit == DetachPermit::Unmounted, step.force())
-        });
+        if let Some(permit) = step.permit() {
+            let is_unmounted = permit == DetachPermit::Unmounted;
+            self.world.pairs.update(key, |pair| pair.on_permit_used(is_unmounted, step.force()));
+        }
         Some(())
     }
 
@@ -181,7 +186,9 @@ impl Engine {
         match step {
             Step::Create(source, binding) => {
                 self.world.pairs.bind(key, binding.clone(), &self.world.clouds);
-                self.queue.add(Item::Pv(source.pv()?.clone()));
+                if let Some(pv) = source.pv() {
+                    self.queue.add(Item::Pv(pv.clone()));
+                }
             }
             Step::Bind(binding) => self.expect_binding(key, binding)?,
             Step::Annotate(_) => self.world.limits.annotations.admit(now),
@@ -201,10 +208,9 @@ impl Engine {
                 &Note::Recovering { volume: view.pair.title(), holder: machine.clone() },
             );
         }
-        let disk = if is_recovery { DiskState::Unknown } else { DiskState::Absent };
         self.world
             .pairs
-            .update(key, |pair| pair.cloud.expect_machine(Some((machine.clone(), disk))));
+            .update(key, |pair| pair.on_machine_sent(machine, is_recovery, self.world.now));
         Some(())
     }
 

@@ -87,8 +87,10 @@ fn dead_mount(world: &mut World, key: &PairKey) -> Option<()> {
 }
 
 fn desire(world: &mut World, key: &PairKey) -> Option<()> {
-    let (is_wanted, is_abandoned) =
-        View::new(world, key).map(|it| (it.is_wanted(), it.is_abandoned()))?;
+    let view = View::new(world, key)?;
+    // Rule 6: the timeout for an unmount does not run while a pod may want the volume.
+    let is_wanted = view.is_wanted() || (world.duties.controls && view.surely_unwanted().is_err());
+    let is_abandoned = view.is_abandoned();
     world.pairs.update(key, |pair| {
         pair.mount.set_wanted(is_wanted, world.now);
         pair.work.set_abandoned(is_abandoned, world.now);
@@ -137,12 +139,10 @@ fn repair(world: &mut World, reporter: &mut Reporter, key: &PairKey, clock: &Clo
     let view = View::new(world, key)
         .filter(|it| it.pair.repair.is_held() && it.is_wanted() && !it.is_paused())?;
     let (driver, disk) = (view.pair.driver()?.clone(), view.pair.named_disk().clone());
-    let times = world
-        .limits
-        .repairs
-        .admit(&disk, world.now)
-        .inspect_err(|until| _ = clock.before(*until))
-        .ok()?;
+    if world.limits.repairs.full_until(&disk).is_some_and(|until| clock.before(until)) {
+        return None;
+    }
+    let times = world.limits.repairs.admit(&disk, world.now);
     world.pairs.update(key, |pair| pair.repair.on_allowed(times));
     reporter.measure(Measurement::Repair { driver, pair: key.clone() });
     Some(())

@@ -56,7 +56,7 @@ impl NodeCap {
 
     pub(crate) fn admit(&mut self, node: &NodeName, now: Time) {
         self.admitted.retain(|_, at| now < *at + FORCED_NODES_WINDOW);
-        self.admitted.entry(node.clone()).or_insert(now);
+        self.admitted.insert(node.clone(), now);
     }
 
     fn recent(&self, now: Time) -> impl Iterator<Item = (&NodeName, &Time)> {
@@ -69,15 +69,17 @@ impl NodeCap {
 pub(crate) struct Repairs(HashMap<DiskId, Vec<Time>>);
 
 impl Repairs {
-    /// Counts a repair and returns the Unix times of all recent ones, or says when one is allowed.
-    pub(crate) fn admit(&mut self, disk: &DiskId, now: Time) -> Result<Vec<u64>, Time> {
+    /// The time until which the disk has had as many repairs as are allowed.
+    pub(crate) fn full_until(&self, disk: &DiskId) -> Option<Time> {
+        Some(*self.0.get(disk)?.iter().nth_back(MAX_REPAIRS - 1)? + REPAIR_WINDOW)
+    }
+
+    /// Counts a repair, and returns the Unix times of all recent ones.
+    pub(crate) fn admit(&mut self, disk: &DiskId, now: Time) -> Vec<u64> {
         let recent = self.0.entry(disk.clone()).or_default();
         recent.retain(|at| now < *at + REPAIR_WINDOW);
-        if let Some(oldest) = recent.first().filter(|_| recent.len() >= MAX_REPAIRS) {
-            return Err(*oldest + REPAIR_WINDOW);
-        }
         recent.push(now);
-        Ok(recent.iter().map(|at| at.unix_seconds()).collect())
+        recent.iter().map(|at| at.unix_seconds()).collect()
     }
 
     pub(crate) fn restore(&mut self, disk: &DiskId, stored: &[u64], now: Time) {

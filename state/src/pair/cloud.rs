@@ -255,7 +255,7 @@ impl CloudState {
     }
 
     /// Berth is writing this machine into the record, or has stopped doing so.
-    pub(crate) fn expect_machine(&mut self, next: Option<(MachineId, DiskState)>) {
+    pub(super) fn expect_machine(&mut self, next: Option<(MachineId, DiskState)>) {
         self.next_machine = next.map(Box::new);
     }
 

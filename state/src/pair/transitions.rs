@@ -44,6 +44,15 @@ impl Pair {
         }
     }
 
+    /// Berth is writing this machine into the record. In a recovery, it is the disk's holder.
+    pub(crate) fn on_machine_sent(&mut self, machine: &MachineId, is_recovery: bool, now: Time) {
+        if is_recovery {
+            self.write.expect_late_update(None, now);
+        }
+        let disk = if is_recovery { DiskState::Unknown } else { DiskState::Absent };
+        self.cloud.expect_machine(Some((machine.clone(), disk)));
+    }
+
     /// The cloud shows the disk at this device.
     pub(crate) fn on_found(&mut self, device: Device, now: Time) {
         self.cloud.on_found(device, now);
@@ -135,10 +144,14 @@ impl Pair {
         let location = location.filter(|_| age != ReadAge::Overtaken && self.binding.is_some());
         let decides = location.is_some() && age == ReadAge::Current;
         self.check.on_read(has_failed || decides, next_read);
-        location.into_iter().for_each(|location| self.cloud.on_holders_read(location, now));
+        if let Some(location) = location {
+            self.cloud.on_holders_read(location, now);
+        }
         // Rule 4: the cloud cannot say where this disk is, but another sits at its device.
         if decides && location == Some(&Location::Changing) && self.check.is_device_taken() {
-            self.cloud.device().cloned().into_iter().for_each(|it| self.repair.on_displaced(it));
+            if let Some(device) = self.cloud.device() {
+                self.repair.on_displaced(device.clone());
+            }
             self.cloud.doubt_location();
         }
     }

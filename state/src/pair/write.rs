@@ -19,8 +19,9 @@ pub(crate) struct ApiWrite {
     is_creating: bool,
     /// Until then, a request to delete it or to drop its finalizer may still take effect.
     late_removal: Option<Time>,
-    /// Rule 4: devices that a status write may have published unseen, or may until then.
-    late_devices: Option<Box<(BTreeSet<Device>, Time)>>,
+    /// Until then, a write that publishes these devices (rule 4), or that records another machine
+    /// (rule 5), may still take effect.
+    late_update: Option<Box<(BTreeSet<Device>, Time)>>,
 }
 
 #[derive(Clone, Default)]
@@ -74,8 +75,12 @@ impl ApiWrite {
         self.late_removal.is_some()
     }
 
+    pub(crate) fn may_be_updated_late(&self) -> bool {
+        self.late_update.is_some()
+    }
+
     pub(crate) fn maybe_published(&self) -> impl Iterator<Item = &Device> {
-        self.late_devices.iter().flat_map(|late| &late.0)
+        self.late_update.iter().flat_map(|late| &late.0)
     }
 
     /// `device` is the one that the request would publish.
@@ -94,13 +99,17 @@ impl ApiWrite {
             }
             _ => {}
         }
-        if let Some(device) = device {
-            let late = self.late_devices.get_or_insert_default();
-            late.0.insert(device);
-            late.1 = now + WRITE_LIFETIME;
+        if device.is_some() {
+            self.expect_late_update(device, now);
         }
         let is_read = *request == AttachmentRequest::Read;
         self.phase = Phase::InFlight(Box::new(Request { about, is_read, sent: now }));
+    }
+
+    pub(super) fn expect_late_update(&mut self, device: Option<Device>, now: Time) {
+        let late = self.late_update.get_or_insert_default();
+        late.0.extend(device);
+        late.1 = now + WRITE_LIFETIME;
     }
 
     /// The API server has answered, with the object or with its absence. `has_changed` says
@@ -109,7 +118,7 @@ impl ApiWrite {
         let Phase::InFlight(request) = std::mem::take(&mut self.phase) else { return };
         self.is_creating = false;
         // A write that went through makes the precondition of every earlier one fail.
-        self.late_devices.take_if(|late| !request.is_read || request.sent >= late.1);
+        self.late_update.take_if(|late| !request.is_read || request.sent >= late.1);
         match (request.is_read, has_changed) {
             (true, _) => {}
             (false, true) => (self.retry, self.failure) = (Retry::default(), None),
@@ -132,7 +141,7 @@ impl ApiWrite {
         if failure.is_some() {
             self.failure = failure;
             // The write may have queued until now, so its lifetime counts from now.
-            let devices_until = self.late_devices.as_mut().map(|late| &mut late.1);
+            let devices_until = self.late_update.as_mut().map(|late| &mut late.1);
             for until in devices_until.into_iter().chain(&mut self.late_removal) {
                 if *until == request.sent + WRITE_LIFETIME {
                     *until = now + WRITE_LIFETIME;
@@ -145,7 +154,7 @@ impl ApiWrite {
     pub(crate) fn on_time(&mut self, clock: &Clock) {
         if self.in_flight().is_none() {
             let removal_ended = self.late_removal.take_if(|until| !clock.before(*until)).is_some();
-            if self.late_devices.as_ref().is_some_and(|late| !clock.before(late.1)) || removal_ended
+            if self.late_update.as_ref().is_some_and(|late| !clock.before(late.1)) || removal_ended
             {
                 self.require_read();
             }

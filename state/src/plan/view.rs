@@ -121,7 +121,7 @@ impl<'a> View<'a> {
     }
 
     /// Rule 6: fails if a pod on the node has a volume that does not resolve and might be this one.
-    pub(super) fn surely_unwanted(&self) -> Result<(), Reason> {
+    pub(crate) fn surely_unwanted(&self) -> Result<(), Reason> {
         self.sees_cluster()?;
         let (desired, node) = (&self.world.desired, &self.key.node);
         let might_want = |disk| desired.might_want(node, disk, self.pair.pv(), self.is_in_use());

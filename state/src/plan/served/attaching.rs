@@ -34,6 +34,8 @@ impl Served<'_> {
         {
             return Err(Wait::Settling.into());
         }
+        // Rule 5: a failed write may yet record another machine.
+        self.no_late_write()?;
         view.exclusive(|other| other.pair.may_hold() && !other.is_left_attached())?;
         view.device_name_is_free()?;
         match self.retry_due(Direction::Attach) {

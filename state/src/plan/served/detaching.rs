@@ -20,6 +20,8 @@ impl Served<'_> {
             if self.is_wanted_where_it_dangles() {
                 return Ok(Step::HandOver);
             }
+            // Rule 3: a failed write may yet publish the disk, and no deletion stops it here.
+            self.no_late_write()?;
             return self.detach(view.permit_after_withdrawal()?);
         }
         // Once the record forgets the old machine, nothing guards it against a late detach.

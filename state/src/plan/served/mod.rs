@@ -180,6 +180,10 @@ impl Served<'_> {
         }
     }
 
+    fn no_late_write(&self) -> Result<(), Wait> {
+        if self.view.pair.write.may_be_updated_late() { Err(Wait::Settling) } else { Ok(()) }
+    }
+
     fn retry_due(&self, direction: Direction) -> Result<(), Wait> {
         let failure =
             self.view.pair.cloud.failed(direction).filter(|it| self.view.before(it.retry.at()));
