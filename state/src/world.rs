@@ -9,8 +9,8 @@ use crate::duties::Duties;
 use crate::limits::Limits;
 use crate::machine::{Absences, Calls, PowerStates};
 use crate::model::{
-    Attachment, CsiNode, Dialect, DriverName, MachineId, Node, NodeName, PairKey, Policy, PvName,
-    Slot, Time,
+    Attachment, CsiNode, Dialect, DiskId, DriverName, MachineId, Node, NodeName, PairKey, Policy,
+    PvName, Time,
 };
 use crate::node::NodeStates;
 use crate::pair::{Pair, Pairs};
@@ -120,16 +120,16 @@ impl World {
     pub(crate) fn dangling(
         &self,
         machine: &MachineId,
-        slot: &Slot,
+        disk: &DiskId,
     ) -> Option<(&NodeName, &PvName)> {
-        let node = self.node_states.on_machine(machine).next().filter(|_| slot.settled)?;
-        let is_recorded = self.pairs.of_disk(&slot.disk).any(|(key, pair)| {
+        let node = self.node_states.on_machine(machine).next()?;
+        let is_recorded = self.pairs.of_disk(disk).any(|(key, pair)| {
             let is_about_to_be = self.duties.controls && pair.may_hold();
             (pair.write.uid().is_some() || is_about_to_be)
                 && (key.node == *node || pair.machine() == Some(machine))
         });
         // Rule 6: a VolumeAttachment that matches no known volume may be the record of any disk.
         let is_dangling = !is_recorded && !self.attachments.has_unidentified_on(node);
-        Some((node, self.desired.pvs().of_disk(&slot.disk).next().filter(|_| is_dangling)?))
+        Some((node, self.desired.pvs().of_disk(disk).next().filter(|_| is_dangling)?))
     }
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use berth_state::*;
+use berth_state::{
+    Batching, Dialect, DiskId, DriverName, MachineId, NodeId, Pacing, ProviderId, Unserved,
+    VolumeAccess, VolumeHandle,
+};
 
 use crate::READ_LAG;
 

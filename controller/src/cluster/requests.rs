@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use berth_state::*;
+use berth_state::{
+    Attachment, AttachmentName, AttachmentRequest, DriverName, Failure, Node, NodeName,
+    NodeRequest, PersistentVolume, PvName, Record, Reply, Revision, Source, StatusError, Uid,
+};
 use bytes::Bytes;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};

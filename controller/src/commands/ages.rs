@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use berth_state::*;
+use berth_state::{
+    AttachmentName, Direction, Inspection, PairKey, PairReport, Pod, PodRef, Time, Uid, Verdict,
+    Wait,
+};
 use serde_json::Value;
 
 use super::raw::{self, Selector, items, text};

@@ -6,13 +6,13 @@ use k8s_openapi::api::coordination::v1::Lease;
 use super::raw::{self, Selector};
 use crate::cli::LeaseFlags;
 use crate::cluster::api::{Api, Error, escape};
-use crate::election::Bulletin;
+use crate::election::LeaderRecord;
 
 const GROUP: &str = "/apis/coordination.k8s.io/v1";
 
 pub(super) struct Leader {
     pub identity: String,
-    pub bulletin: Bulletin,
+    pub record: LeaderRecord,
 }
 
 /// An acting Berth goes before a monitor. Each may read only its own Lease, so one refusal is no
@@ -22,8 +22,8 @@ pub(super) async fn leader(api: &Api, flags: &LeaseFlags) -> Result<Option<Leade
     for mode in [Mode::Controller, Mode::Monitor] {
         match held(api, &flags.leader_elect_resource_namespace, flags.name_in(mode)).await {
             Ok(Some((identity, lease))) => {
-                if let Some(bulletin) = Bulletin::on(&lease) {
-                    return Ok(Some(Leader { identity, bulletin }));
+                if let Some(record) = LeaderRecord::on(&lease) {
+                    return Ok(Some(Leader { identity, record }));
                 }
             }
             Ok(None) => {}

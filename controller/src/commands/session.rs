@@ -1,4 +1,4 @@
-//! What every one-shot command gathers: the cluster, the clouds, and what Berth's leader has posted.
+//! What every one-shot command gathers: the cluster, the clouds, and the leader's record.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -6,7 +6,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::Context;
 use async_trait::async_trait;
 use berth_provider::{BudgetSettings, CallResult, Host, Provider, SecretKey, lock};
-use berth_state::*;
+use berth_state::{
+    Attachment, Claim, CsiDriver, CsiNode, DriverName, Event, Failure, Inspection, Node,
+    PersistentVolume, Pod, PodRef, Policy, PvName,
+};
 
 use super::leases::{self, Leader};
 use super::terminal::with_progress;
@@ -76,7 +79,7 @@ impl Session {
         }
         let leader = leases::leader(&api, &flags.leases).await;
         let mut policy = match &leader {
-            Ok(Some(leader)) => leader.bulletin.policy.clone(),
+            Ok(Some(leader)) => leader.record.policy.clone(),
             _ => Policy::default(),
         };
         policy.mode = flags.mode.unwrap_or(policy.mode);

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_state::*;
+use berth_state::{
+    CsiNode, Device, Direction, DriverName, Inspection, NodeName, PairReport, PvName, Verdict, Wait,
+};
 use serde::Serialize;
 
 use super::ages::Ages;
@@ -72,14 +74,14 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
             rows.push(row.waiting(&Wait::Unresolved(cause)));
         }
     }
-    for (name, stray) in inspection.strays().filter(|_| namespace.is_none()) {
+    for (name, unidentified) in inspection.strays().filter(|_| namespace.is_none()) {
         let message = Some(format!(
-            "the volume of VolumeAttachment {name} cannot be told, so it is left alone"
+            "VolumeAttachment {name} matches no known volume, so Berth leaves it alone"
         ));
-        let volume = stray.source.pv().map_or("?", PvName::as_str).into();
+        let volume = unidentified.source.pv().map_or("?", PvName::as_str).into();
         rows.push(Row {
             volume,
-            node: stray.node.to_string(),
+            node: unidentified.node.to_string(),
             state: "unknown",
             reason: Some("unreadable"),
             message,

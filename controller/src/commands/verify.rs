@@ -73,8 +73,8 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
             }
         }
     }
-    for (_, stray) in inspection.strays().filter(|_| namespace.is_none()) {
-        report.drivers.entry(stray.driver.to_string()).or_default().unchecked += 1;
+    for (_, unidentified) in inspection.strays().filter(|_| namespace.is_none()) {
+        report.drivers.entry(unidentified.driver.to_string()).or_default().unchecked += 1;
     }
     for it in comparison
         .dangling

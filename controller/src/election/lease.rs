@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::Bulletin;
+use super::LeaderRecord;
 use crate::cluster::api::{Api, Error, Request, escape};
 
 /// The stock attacher's identities never hold an underscore.
@@ -26,7 +26,7 @@ pub(super) struct Lease {
     follows: Option<String>,
     seen: Option<(Object, Instant)>,
     /// Written with each renewal.
-    pub bulletin: Option<Bulletin>,
+    pub record: Option<LeaderRecord>,
 }
 
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl Lease {
             terms,
             follows: main.map(Self::to_string),
             seen: None,
-            bulletin: None,
+            record: None,
         }
     }
 
@@ -61,8 +61,8 @@ impl Lease {
     }
 
     /// What the last holder left on it.
-    pub(super) fn posted(&self) -> Option<Bulletin> {
-        Bulletin::on(&self.seen.as_ref()?.0)
+    pub(super) fn stored_record(&self) -> Option<LeaderRecord> {
+        LeaderRecord::on(&self.seen.as_ref()?.0)
     }
 
     fn is_mine(&self) -> bool {
@@ -147,8 +147,8 @@ impl Lease {
                 .get_or_insert_default()
                 .insert(FOLLOWS_ANNOTATION.into(), main.clone());
         }
-        if let Some(bulletin) = &self.bulletin {
-            bulletin.post_on(&mut lease);
+        if let Some(record) = &self.record {
+            record.store_on(&mut lease);
         }
         let now = MicroTime(k8s_openapi::jiff::Timestamp::now());
         let spec = lease.spec.get_or_insert_default();

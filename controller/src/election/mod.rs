@@ -1,8 +1,8 @@
 //! Rule 9, one actor: Berth's own lease, and with it each driver's stock attacher lease.
 
 mod authority;
-mod bulletin;
 mod complaints;
+mod leader_record;
 mod lease;
 
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::cluster::api::Api;
 use crate::cluster::keys;
 
 pub(crate) use authority::Authority;
-pub(crate) use bulletin::Bulletin;
+pub(crate) use leader_record::LeaderRecord;
 pub(crate) use lease::IDENTITY_PREFIX;
 
 /// A standby looks at least this often, so that it takes a released lease within seconds.
@@ -113,9 +113,9 @@ impl Elector {
             tried.send_replace(true);
             return std::future::pending().await;
         }
-        self.main.bulletin = None;
+        self.main.record = None;
         let mut renewed = self.campaign(tried).await;
-        let earlier = self.main.posted().map(|bulletin| bulletin.forced).unwrap_or_default();
+        let earlier = self.main.stored_record().map(|record| record.forced).unwrap_or_default();
         self.post(earlier.clone());
         let _ = events.send(Event::ForcedEarlier(earlier).into()).await;
         info!(lease = self.main.to_string(), "took the lease");
@@ -144,7 +144,7 @@ impl Elector {
     }
 
     fn post(&mut self, forced: ForcedNodes) {
-        self.main.bulletin = Some(Bulletin { policy: self.policy.clone(), forced });
+        self.main.record = Some(LeaderRecord { policy: self.policy.clone(), forced });
     }
 
     /// Returns when the request that won was sent.

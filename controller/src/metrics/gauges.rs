@@ -54,7 +54,7 @@ pub(super) fn of(summary: &Summary, contacts: &Contacts) -> Registry {
         ),
         (
             "berth_unidentified_attachments",
-            "VolumeAttachments whose volume cannot be told",
+            "VolumeAttachments that match no known volume",
             summary.unidentified_attachments,
         ),
     ];

@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use berth_provider::{BudgetSettings, CallResult, Host, Provider, SecretKey, Urgency};
-use berth_state::*;
+use berth_state::{
+    Batch, CloudRequest, Dialect, DriverName, Event, Failure, Input, Mode, Outcome, Reading, Scope,
+};
 use tokio::sync::mpsc;
 
 use crate::clouds::CloudFlags;

@@ -11,7 +11,7 @@ use crate::duties::Duties;
 use crate::model::{
     Attachment, AttachmentName, Claim, Device, Dialect, Direction, DiskId, DriverName, Event,
     MachineId, NamespacedName, Node, NodeName, PairKey, PersistentVolume, PodRef, PodVolume,
-    Policy, Power, PvName, Reading, Slot, Time, Uid, Unresolved, Unserved, Volume, Wait,
+    Policy, Power, PvName, Reading, Time, Uid, Unresolved, Unserved, Volume, Wait,
 };
 use crate::plan::{Reason, Step, View, plan};
 use crate::world::World;
@@ -169,8 +169,8 @@ impl Inspection {
     }
 
     /// The node and the PersistentVolume of a disk that is on a machine where nothing records it.
-    pub fn dangling(&self, machine: &MachineId, slot: &Slot) -> Option<(&NodeName, &PvName)> {
-        self.0.dangling(machine, slot)
+    pub fn dangling(&self, machine: &MachineId, disk: &DiskId) -> Option<(&NodeName, &PvName)> {
+        self.0.dangling(machine, disk)
     }
 }
 

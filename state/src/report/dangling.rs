@@ -36,8 +36,8 @@ impl Reporter {
             .get_mut(&cloud.driver)
             .and_then(|it| it.remove(machine))
             .unwrap_or_default();
-        for slot in slots {
-            let Some((node, pv)) = world.dangling(machine, slot) else { continue };
+        for slot in slots.iter().filter(|slot| slot.settled) {
+            let Some((node, pv)) = world.dangling(machine, &slot.disk) else { continue };
             let new = Sighting {
                 since: world.now,
                 is_confirmed: false,

@@ -1,6 +1,9 @@
 //! VolumeAttachments.
 
-use berth_state::*;
+use berth_state::{
+    Attachment, AttachmentName, Attributes, DriverName, Event, NodeName, PvName, Source, Status,
+    StatusError, Time, Watch,
+};
 use serde::Deserialize;
 
 use super::storage::PvSpec;

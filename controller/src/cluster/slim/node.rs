@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use berth_state::*;
+use berth_state::{
+    BootId, CsiNode, DriverName, Event, Node, NodeId, NodeName, ProviderId, VolumeName, Watch,
+};
 use serde::Deserialize;
 
 use super::{Kind, Meta, Unused};

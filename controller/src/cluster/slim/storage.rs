@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use berth_state::*;
+use berth_state::{
+    Attributes, Backing, Claim, ClaimRef, Csi, CsiDriver, DriverName, Event, NamespacedName,
+    PersistentVolume, PvName, Status, Uid, Volume, VolumeAccess, VolumeHandle, VolumeName, Watch,
+};
 use serde::Deserialize;
 
 use super::in_tree::{InTree, Place};

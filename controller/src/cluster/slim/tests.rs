@@ -1,4 +1,7 @@
-use berth_state::*;
+use berth_state::{
+    Attachment, Backing, Failure, MachineId, NamespacedName, Node, PersistentVolume, Pod,
+    PodVolume, Record, VolumeHandle,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};

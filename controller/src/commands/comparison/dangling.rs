@@ -1,8 +1,8 @@
 //! Disks of PersistentVolumes on machines where no VolumeAttachment records them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use berth_state::*;
+use berth_state::{DiskId, DriverName, Inspection, MachineId, NodeName, PvName, Reading, Slot};
 
 pub(crate) struct Dangling {
     pub driver: DriverName,
@@ -12,7 +12,7 @@ pub(crate) struct Dangling {
     pub disk: DiskId,
 }
 
-/// Not yet confirmed by a fresh read.
+/// These are not yet confirmed by a fresh read.
 pub(super) fn suspects(
     inspection: &Inspection,
     driver: &DriverName,
@@ -20,32 +20,19 @@ pub(super) fn suspects(
 ) -> Vec<Dangling> {
     let mut sightings = Vec::new();
     for (machine, reading) in readings {
-        let (Reading::Found(slots), Some(node)) = (reading, inspection.node_on(machine)) else {
-            continue;
-        };
-        sightings.extend(slots.iter().filter_map(|slot| {
-            Some(Dangling {
-                pv: inspection.pv_of_disk(&slot.disk)?.clone(),
-                driver: driver.clone(),
-                node: node.clone(),
-                machine: machine.clone(),
-                disk: slot.disk.clone(),
-            })
-        }));
+        let Reading::Found(slots) = reading else { continue };
+        sightings.extend(slots.iter().filter(|slot| slot.settled).filter_map(
+            |Slot { disk, .. }| {
+                let (node, pv) = inspection.dangling(machine, disk)?;
+                Some(Dangling {
+                    driver: driver.clone(),
+                    pv: pv.clone(),
+                    node: node.clone(),
+                    machine: machine.clone(),
+                    disk: disk.clone(),
+                })
+            },
+        ));
     }
-    keep_unrecorded(&mut sightings, inspection);
     sightings
-}
-
-pub(super) fn keep_unrecorded(sightings: &mut Vec<Dangling>, inspection: &Inspection) {
-    let pairs = inspection.pairs();
-    let recorded: BTreeSet<_> = pairs
-        .iter()
-        .filter(|pair| pair.attachment.is_some())
-        .filter_map(|pair| pair.disk.as_ref().zip(pair.machine.as_ref()))
-        .collect();
-    // Rule 6: a VolumeAttachment whose volume cannot be told may be the record of any disk.
-    let in_doubt: BTreeSet<_> = inspection.strays().map(|(_, stray)| &stray.node).collect();
-    sightings
-        .retain(|it| !recorded.contains(&(&it.disk, &it.machine)) && !in_doubt.contains(&it.node));
 }

@@ -1,8 +1,8 @@
 //! One comparison of cluster and cloud. Like the controller's, it reports a disagreement only after
 //! a fresh read of that disk, and never an operation in flight.
 //!
-//! The engine's verification cannot serve here: it judges a read by the operations that it has
-//! itself begun and timed, and a command has none. A change to its rules belongs here too.
+//! What a read means is decided by the same functions as in the controller. Only the timing is a
+//! command's own, since it has begun no operation by which to judge the age of a read.
 
 mod dangling;
 mod published;
@@ -10,7 +10,7 @@ mod published;
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_provider::{Provider, Urgency};
-use berth_state::*;
+use berth_state::{DiskId, Failure, Inspection, Location, MachineId, PairKey, PairReport, Reading};
 use futures::future::join_all;
 
 use self::dangling::Dangling;
@@ -81,7 +81,7 @@ impl Comparison {
         for pair in pairs.iter().filter(|it| attachments.get(&it.key) != Some(&it.attachment)) {
             self.answers.entry(pair.key.clone()).and_modify(|answer| *answer = Answer::InFlux);
         }
-        dangling::keep_unrecorded(&mut self.dangling, later);
+        self.dangling.retain(|it| later.dangling(&it.machine, &it.disk).is_some());
     }
 }
 

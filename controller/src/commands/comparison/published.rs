@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use berth_state::*;
+use berth_state::{
+    DiskId, Drift, DriverName, Failure, Finding, Inspection, Location, MachineId, PairReport,
+    Reading, Slot, compare_listing, compare_location,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Answer {
@@ -33,37 +36,40 @@ pub(super) fn first_look<'a>(
     {
         return Ok(Answer::Differs(Drift::MachineReplaced { former: machine.clone() }));
     }
-    let as_published = |slot: &Slot| {
-        slot.disk == *disk
-            && slot.settled
-            && pair.device.as_ref().is_none_or(|device| *device == slot.device)
-    };
     match readings.get(machine) {
         Some(Reading::Unknown(failure)) => Ok(Answer::Unknown(failure.clone())),
-        Some(Reading::Found(slots)) if slots.iter().any(as_published) => Ok(Answer::Agrees),
-        _ => Err((machine, disk)),
+        Some(Reading::Found(slots)) => {
+            match compare_listing(disk, pair.device.as_ref(), slots).into() {
+                Answer::Differs(_) => Err((machine, disk)),
+                answer => Ok(answer),
+            }
+        }
+        Some(Reading::NotFound) | None => Err((machine, disk)),
     }
 }
 
-/// `witnessed`: these credentials find other machines of the account, so "not found" counts (rule 6).
+/// Rule 6: "not found" counts only if these credentials find other machines of the account.
 pub(super) fn second_look(
     pair: &PairReport,
     location: Option<Reading<Location>>,
-    witnessed: bool,
+    finds_account: bool,
 ) -> Answer {
     match location {
-        Some(Reading::Found(Location::Here(actual))) => {
-            match pair.device.clone().filter(|published| *published != actual) {
-                Some(published) => Answer::Differs(Drift::Moved { published, actual }),
-                None => Answer::Agrees,
-            }
-        }
-        Some(Reading::Found(Location::Changing)) => Answer::InFlux,
-        Some(Reading::Found(Location::Elsewhere(_))) => Answer::Differs(Drift::NotAttached),
-        Some(Reading::NotFound) if witnessed => Answer::Differs(Drift::NotAttached),
+        Some(Reading::Found(location)) => compare_location(pair.device.as_ref(), &location).into(),
+        Some(Reading::NotFound) if finds_account => Answer::Differs(Drift::NotAttached),
         Some(Reading::Unknown(failure)) => Answer::Unknown(failure),
         Some(Reading::NotFound) | None => Answer::Unknown(Failure::new(
             "the cloud finds neither machine nor disk; check the account and region",
         )),
+    }
+}
+
+impl From<Finding> for Answer {
+    fn from(finding: Finding) -> Self {
+        match finding {
+            Finding::Attached(_) => Self::Agrees,
+            Finding::Differs(drift) => Self::Differs(drift),
+            _ => Self::InFlux,
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The end of the chain: one volume on one node, as VolumeAttachment, Node and cloud see it.
 
-use berth_state::*;
+use berth_state::{Direction, MachineId, Node, PairReport, PersistentVolume, Verdict};
 
 use super::chain::Chain;
 use super::link::Link;

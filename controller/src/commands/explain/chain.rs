@@ -1,6 +1,9 @@
 //! From an object to its attachments. A missing link ends its branch, never the command.
 
-use berth_state::*;
+use berth_state::{
+    Backing, Inspection, NamespacedName, NodeName, Object, PairReport, Pod, PodRef, PodVolume,
+    PvName, Uid, Unresolved, Wait,
+};
 
 use super::advice;
 use super::attachment::describe_node;

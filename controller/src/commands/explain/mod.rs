@@ -16,7 +16,7 @@ use super::power;
 use super::session::Session;
 use super::terminal::{self, Page, Tone};
 use crate::cli::ExplainFlags;
-use crate::election::Bulletin;
+use crate::election::LeaderRecord;
 
 #[derive(Serialize)]
 struct Explanation {
@@ -41,7 +41,7 @@ pub(crate) async fn run(flags: &ExplainFlags) -> anyhow::Result<u8> {
 }
 
 fn describe_leader(session: &Session) -> String {
-    let Leader { identity, bulletin: Bulletin { policy, forced } } = match &session.leader {
+    let Leader { identity, record: LeaderRecord { policy, forced } } = match &session.leader {
         Ok(Some(leader)) => leader,
         Ok(None) => return "No Berth holds a Lease in this cluster.".into(),
         Err(error) => return format!("Cannot tell whether a Berth leads: {error}"),

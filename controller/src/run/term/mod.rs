@@ -6,7 +6,10 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use berth_state::*;
+use berth_state::{
+    Action, Attachment, Claim, CsiDriver, CsiNode, Engine, Event, ForcedNodes, Input, Node, Notice,
+    ObjectKind, PersistentVolume, Pod, Policy, Role,
+};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -87,7 +90,10 @@ impl Term {
                 // A task that panicked leaves a request unanswered for ever. A restart is safe.
                 Some(ended) = tasks.running.join_next() => ended.context("a task failed")?,
             }
-            for action in engine.poll_at_most(STEPS_IN_A_SLICE, clock.now()) {
+            let actions = engine.poll_at_most(STEPS_IN_A_SLICE, clock.now());
+            let is_standing_down = matches!(engine.role(), Role::StandingDown(_));
+            self.requests.authority.set_standing_down(is_standing_down);
+            for action in actions {
                 tasks.perform(action, &engine);
             }
             forced.send_replace(engine.forced_nodes());
@@ -187,12 +193,6 @@ impl<'a> Tasks<'a> {
                 }
             }
             Action::Measure(measurement) => {
-                if let Measurement::RoleChanged(role) = &measurement {
-                    self.term
-                        .requests
-                        .authority
-                        .set_standing_down(matches!(role, Role::StandingDown(_)));
-                }
                 logging::measurement(&measurement);
                 self.term.metrics.record(&measurement);
             }

@@ -3,7 +3,12 @@
 
 use std::sync::Arc;
 
-use berth_state::*;
+use berth_state::{
+    Attachment, AttachmentName, Backing, BootId, Claim, ClaimRef, Csi, CsiNode, Device, DiskId,
+    DriverName, MachineId, NamespacedName, Node, NodeId, NodeName, Object, PersistentVolume, Pod,
+    PodVolume, ProviderId, PvName, Record, Revision, Slot, Source, Status, Time, Uid, Version,
+    Volume, VolumeHandle, VolumeName,
+};
 
 use crate::size::VOLUMES_PER_NODE;
 

@@ -4,7 +4,11 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_state::*;
+use berth_state::{
+    Action, Attachment, AttachmentName, AttachmentRequest, Batch, Batching, CloudRequest, Dialect,
+    DiskId, DriverName, Engine, Event, MachineId, NodeId, NodeRequest, Object, Outcome, Pacing,
+    Policy, ProviderId, Reading, Reply, Time, Unserved, Version, VolumeHandle, Watch,
+};
 
 use super::objects::{self, SPARE};
 use crate::size::{PODS_PER_NODE, VOLUMES_PER_NODE};

@@ -9,17 +9,17 @@ const ANNOTATION: &str = "berth/leader";
 /// A stored format: fields may be added with a default, never renamed or removed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Bulletin {
+pub(crate) struct LeaderRecord {
     pub policy: Policy,
     pub forced: ForcedNodes,
 }
 
-impl Bulletin {
+impl LeaderRecord {
     pub(crate) fn on(lease: &Lease) -> Option<Self> {
         serde_json::from_str(lease.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()
     }
 
-    pub(super) fn post_on(&self, lease: &mut Lease) {
+    pub(super) fn store_on(&self, lease: &mut Lease) {
         let annotations = lease.metadata.annotations.get_or_insert_default();
         annotations.insert(ANNOTATION.into(), serde_json::json!(self).to_string());
     }
@@ -35,7 +35,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_stored_bulletin_opens_whole() {
+    fn the_stored_record_opens_whole() {
         let stored = serde_json::json!({
             "policy": {
                 "mode": "attacher", "forceDetachOnTimeout": false, "forceDetachRunning": true,
@@ -44,14 +44,14 @@ mod tests {
             "forced": {"fenced": {"n1": 1}, "timedOut": {"n2": 2}},
         });
         let mut lease = Lease::default();
-        serde_json::from_value::<Bulletin>(stored.clone()).unwrap().post_on(&mut lease);
-        assert_eq!(serde_json::json!(Bulletin::on(&lease)), stored);
+        serde_json::from_value::<LeaderRecord>(stored.clone()).unwrap().store_on(&mut lease);
+        assert_eq!(serde_json::json!(LeaderRecord::on(&lease)), stored);
     }
 
-    fn bulletins() -> impl Strategy<Value = Bulletin> {
+    fn records() -> impl Strategy<Value = LeaderRecord> {
         let nodes = || btree_map(".{0,8}".prop_map(NodeName::new), any::<u64>(), 0..3);
         (any::<(bool, usize)>(), nodes(), nodes()).prop_map(
-            |((fence_nodes, max_forced_nodes), fenced, timed_out)| Bulletin {
+            |((fence_nodes, max_forced_nodes), fenced, timed_out)| LeaderRecord {
                 // The sync period is not stored.
                 policy: Policy { fence_nodes, max_forced_nodes, ..Policy::default() },
                 forced: ForcedNodes { fenced, timed_out },
@@ -63,17 +63,17 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn a_bulletin_reads_back_whole_or_when_cut_short_not_at_all(
-            bulletin in bulletins(),
+        fn a_record_reads_back_whole_or_when_cut_short_not_at_all(
+            record in records(),
             cut in any::<prop::sample::Index>(),
         ) {
             let mut lease = Lease::default();
-            bulletin.post_on(&mut lease);
-            prop_assert_eq!(Bulletin::on(&lease), Some(bulletin));
+            record.store_on(&mut lease);
+            prop_assert_eq!(LeaderRecord::on(&lease), Some(record));
 
             let text = lease.metadata.annotations.as_mut().unwrap().get_mut(ANNOTATION).unwrap();
             text.truncate(text.floor_char_boundary(cut.index(text.len())));
-            prop_assert_eq!(Bulletin::on(&lease), None);
+            prop_assert_eq!(LeaderRecord::on(&lease), None);
         }
     }
 }

@@ -1,0 +1,21 @@
+//! The reference explains every reason for waiting.
+
+use std::collections::BTreeSet;
+
+#[test]
+fn the_reference_has_a_remedy_for_every_wait_reason_and_no_other() {
+    let source = include_str!("../../../state/src/model/wait.rs");
+    let labels: BTreeSet<_> =
+        source.split_once("pub fn label").unwrap().1.split('"').skip(1).step_by(2).collect();
+    assert!(labels.contains("still-mounted"));
+
+    let reference = include_str!("../../../docs/reference.md");
+    let section = reference.split_once("## Wait reasons").unwrap().1.split("\n## ").next().unwrap();
+    let mut documented = BTreeSet::new();
+    for row in section.lines().filter(|line| line.starts_with("| `")) {
+        let cells: Vec<_> = row.split('|').map(str::trim).collect();
+        assert!(!cells[3].is_empty(), "{row} has no remedy");
+        documented.extend(cells[1].split('`').skip(1).step_by(2));
+    }
+    assert_eq!(documented, labels);
+}
