@@ -46,7 +46,7 @@ gce:
   project: ""
   # Where this driver's stock attacher keeps its Lease.
   attacherLeaseNamespace: gce-pd-csi-driver
-  # Credentials: at most one of the two. With neither, the metadata server is asked all the same.
+  # Credentials: at most one of the two. With neither, the metadata server's credentials are used.
   workloadIdentity:
     # The email address of the Google service account to act as.
     serviceAccount: ""
@@ -86,7 +86,7 @@ hostNetwork: false
 dnsPolicy: ""
 # Entries for the pod's /etc/hosts, such as {ip: 10.0.0.4, hostnames: [management.azure.com]}.
 hostAliases: []
-# Of /healthz, /readyz and /metrics.
+# The port of /healthz, /readyz and /metrics.
 httpPort: 8080
 
 serviceAccount:
@@ -124,7 +124,7 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # Where your people read docs/operations.md. Each alert links to its entry there.
+  # The URL of your copy of docs/operations.md. Each alert links to its entry there.
   runbookUrl: docs/operations.md
 # A ConfigMap that Grafana's dashboard sidecar picks up.
 grafanaDashboard:

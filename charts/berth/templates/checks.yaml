@@ -1,6 +1,6 @@
 {{- $values := .Values }}
 
-{{- /* First, because forgotten values trip the other checks too, and this is what they would cost. */}}
+{{- /* This check comes first: forgotten values also fail the other checks, and this message names the real risk. */}}
 {{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace (include "berth.fullname" .) }}
 {{- $mode := dig "metadata" "annotations" "berth/mode" "monitor" $installed }}
 {{- $spent := dig "metadata" "annotations" "berth/confirmed-leaving" "" $installed }}
