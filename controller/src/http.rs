@@ -86,7 +86,7 @@ impl Sources {
     }
 }
 
-/// An outage of the API server or a cloud does not count: a restart would not mend it.
+/// An outage of the API server or a cloud does not count, because a restart would not fix it.
 async fn health(State(sources): State<Sources>) -> Response {
     sources.ask(Probe::IsSynced).await.map(|_| "ok\n").into_response()
 }

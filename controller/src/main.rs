@@ -16,8 +16,8 @@ use std::process::ExitCode;
 
 use crate::cli::Command;
 
-// One thread is ample for the work. More would hand each request to and fro, and each keep a heap
-// of its own, so that memory would follow the host's cores.
+// One thread is enough for the work. With more, each request would pass between threads and each
+// thread would keep its own heap, so memory would grow with the host's core count.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let command = match cli::parse() {
@@ -27,7 +27,7 @@ async fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    // `verify` keeps 1 for "they differ".
+    // `verify` reserves exit code 1 for a difference between cluster and cloud.
     let failure = if matches!(command, Command::Verify(_)) { commands::CANNOT_TELL } else { 1 };
     let result = match command {
         Command::Run(flags) => run::run(flags).await.map(|()| 0),

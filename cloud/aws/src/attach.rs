@@ -19,7 +19,7 @@ const LOST_REPLY_GRACE: Duration = Duration::from_secs(1);
 const MAX_ROUNDS: usize = 10;
 const INITIALIZATION_POLL: Duration = Duration::from_secs(5);
 
-/// One look at the volume and what follows from it. `Ok` asks for another round.
+/// Reads the volume once and acts on it. `Ok` asks for another round.
 type Round = Result<(), ExplainedOutcome>;
 
 impl Ebs {
@@ -78,7 +78,8 @@ impl Attaching<'_> {
     }
 
     async fn send(&self, instance: &Instance, volume: &Volume) -> Round {
-        // EC2 itself guards every other kind of volume, and its word is never old.
+        // EC2 itself refuses a second attach of any other kind of volume, and its refusal is never
+        // stale.
         let holders = volume.holders_besides(self.machine);
         if volume.multi_attach && !self.work.shared && !holders.is_empty() {
             return Err(Outcome::HeldElsewhere(holders).into());
@@ -135,8 +136,8 @@ impl Attaching<'_> {
         false
     }
 
-    /// Follows an accepted attach. Its device name is new, so no old read can show it as done.
-    /// Of the age that EC2 reports, `skew` is put down to the clocks.
+    /// Follows an accepted attach. Its device name is new, so no stale read can show it as done.
+    /// `skew` is the clock difference, which is subtracted from the age that EC2 reports.
     async fn follow(&self, device: &Device, card: Option<i32>, skew: Duration) -> Round {
         let started = Instant::now();
         let mut last_seen = started;
@@ -187,8 +188,8 @@ impl Attaching<'_> {
         }
     }
 
-    /// The volume seems to be here already, or to be leaving. Only a state that outlasts every old
-    /// read is believed; any change starts another round.
+    /// The volume seems to be attached here already, or to be detaching. A state is believed only
+    /// if it lasts longer than a read can be stale. Any change starts another round.
     async fn wait_until_certain(&self, seen: &Attachment) -> Round {
         let started = Instant::now();
         let volume = loop {
@@ -212,7 +213,7 @@ impl Attaching<'_> {
                 }
             }
         };
-        // Reads disagree with each other, so ask the one source that is never old.
+        // Reads disagree with each other, so send the request, whose answer is never stale.
         self.send(
             &found(self.ebs.instances.now(self.machine).await, Outcome::MachineGone)?,
             &volume,

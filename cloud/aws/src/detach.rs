@@ -13,9 +13,9 @@ use crate::{Ebs, READ_LAG};
 
 /// Short, so that a stuck detach shows its reason soon, and can be forced.
 const FOLLOW_FOR: Duration = Duration::from_secs(60);
-/// Failing polls are sat out for longer, since giving up could mean sending the detach again.
+/// Failing polls are tolerated for longer, since giving up could mean sending the detach again.
 const FOLLOW_BLIND_FOR: Duration = Duration::from_secs(300);
-/// No read goes back to before an attachment of this age. It allows for a wrong clock.
+/// No read is so stale that it misses an attachment of this age. The value allows for clock skew.
 const OLDER_THAN_ANY_READ: Duration = Duration::from_secs(300);
 const MAX_ROUNDS: usize = 3;
 
@@ -139,7 +139,8 @@ impl Detaching<'_> {
                         (Kind::VolumeNotFound, _) if instance.is_some() => {
                             return Ok(Outcome::Detached);
                         }
-                        // An instance on its way out lets go by itself, and never takes the volume back.
+                        // An instance that is being terminated releases the volume by itself, and
+                        // never takes it back.
                         (Kind::InstanceNotFound | Kind::WrongState, Reading::Found(_)) => {
                             return Ok(match self.follow(false).await {
                                 Followed::Gone if is_old || instance.is_none() => Outcome::Detached,
@@ -159,8 +160,8 @@ impl Detaching<'_> {
 
             match self.follow(true).await {
                 Followed::Gone if is_old => return Ok(Outcome::Detached),
-                // Reads from before a young attachment show it as gone too. The next round asks
-                // `DetachVolume`, whose refusal is never old.
+                // A stale read from before a recent attach also shows the volume as detached. The
+                // next round calls `DetachVolume`, whose refusal is never stale.
                 Followed::Gone | Followed::Missing | Followed::StillAttached => {}
                 Followed::GaveUp(failure) => return Ok(Outcome::Unknown(failure)),
             }
@@ -173,8 +174,8 @@ impl Detaching<'_> {
         Ok(refusal.map_or_else(still_there, Outcome::Refused))
     }
 
-    /// Rule 6: an instance that is not found may be out of sight and running, so nothing is sent.
-    /// One that is gone lets go by itself.
+    /// Rule 6: an instance that is not found may be running where these credentials cannot see it,
+    /// so nothing is sent. One that is really gone releases its volumes by itself.
     async fn without_instance(&self, volume: Reading<Volume>) -> Outcome {
         match volume {
             Reading::Unknown(failure) => Outcome::Refused(failure),

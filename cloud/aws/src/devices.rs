@@ -16,7 +16,7 @@ use crate::model::{Hardware, Instance};
 
 const STILL_WARM: Duration = Duration::from_secs(60);
 const REMEMBERED: Duration = Duration::from_secs(3600);
-/// The names before this are clear of instance stores and of images' own mappings.
+/// The names before this index do not collide with instance stores or an image's own mappings.
 const PREFERRED_NAMES: usize = 76;
 
 /// The names that the stock driver uses, in its order. `xvda` and `xvdc?` belong to Windows.
@@ -51,7 +51,7 @@ enum State {
     },
     Used,
     Freed,
-    /// EC2 called it taken, or an attach hung on it.
+    /// EC2 reported the name as in use, or an attach hung on it.
     Bad,
 }
 
@@ -98,7 +98,8 @@ impl DeviceBook {
             // The instance may have been read before that attach showed.
             let just_given =
                 used.is_some_and(|it| it.state == State::Used && it.at.elapsed() < READ_LAG);
-            // Some guests link both names to one device on Nitro too, so such a name goes late.
+            // Some guests link both names to one device on Nitro too, so such a name is chosen
+            // late.
             (
                 bad,
                 just_given,
@@ -140,7 +141,7 @@ impl DeviceBook {
     }
 }
 
-/// Each new machine sweeps out the idle ones, so the book does not grow with a cluster's history.
+/// Adding a machine removes the idle ones, so the map does not grow with a cluster's history.
 fn uses_of<'a>(
     book: &'a mut HashMap<MachineId, HashMap<Device, Use>>,
     machine: &MachineId,

@@ -53,12 +53,12 @@ impl Error {
             };
         };
         let message = error.message().unwrap_or_default();
-        // That blob is long, and different each time.
+        // The encoded authorization message is long, and different each time.
         let message =
             message.split(" Encoded authorization failure message").next().unwrap_or(message);
         let text = steady(&format!("EC2 {action}: {code}: {message}"));
         let text = match code {
-            // Nothing need have been revoked: EC2 also says this when a right is missing.
+            // The key may not have been revoked: EC2 also says this when a permission is missing.
             "CustomerKeyHasBeenRevoked" => format!("{text} ({KMS_ADVICE})"),
             _ => text,
         };

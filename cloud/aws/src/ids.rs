@@ -34,7 +34,7 @@ impl Dialect for EbsDialect {
     }
 
     fn machine(&self, node: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved> {
-        // Rule 6: this region would not find the instance, and that would look like its end.
+        // Rule 6: this region would not find the instance, which would then look terminated.
         let zone = provider
             .and_then(|id| id.as_str().strip_prefix("aws:///")?.split_once('/'))
             .map(|(zone, _)| zone);

@@ -8,11 +8,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 const QUEUE: usize = 4096;
-/// Questions gather behind a call in flight, but not behind one that hangs.
+/// New reads wait for a call in flight, unless it takes longer than this.
 const OVERTAKEN_AFTER: Duration = Duration::from_secs(1);
 
-/// Each answer comes from a call that began after the question. Whenever one question falls due,
-/// the call answers all that wait.
+/// Each answer comes from a call that began after it was requested. When one read is due, the call
+/// answers all waiting reads.
 pub(crate) struct Lookup<K, V>(mpsc::Sender<Question<K, V>>);
 
 struct Question<K, V> {
@@ -36,7 +36,7 @@ impl<K: Ord + Clone + Send + 'static, V: Clone + Send + 'static> Lookup<K, V> {
                     let answers = BTreeMap::from_iter(call.await);
                     for Question { key, answer, .. } in waiting {
                         if let Some(reading) = answers.get(&key) {
-                            // An asker that has gone needs no answer.
+                            // A caller that has stopped waiting needs no answer.
                             let _ = answer.send(reading.clone());
                         }
                     }
@@ -51,8 +51,8 @@ impl<K: Ord + Clone + Send + 'static, V: Clone + Send + 'static> Lookup<K, V> {
         self.ask(key, Instant::now()).await
     }
 
-    /// The next poll of an operation that began at `started`: at once at first, then at a fixed
-    /// part of its age, so that its end is seen at most that much late.
+    /// When to next poll an operation that began at `started`. The first poll is immediate. Later
+    /// gaps are a fixed fraction of its age, which bounds how late its end is seen.
     pub(crate) async fn poll(&self, key: &K, started: Instant) -> Reading<V> {
         let age = started.elapsed();
         let floor = age.min(Duration::from_millis(100));
@@ -82,7 +82,8 @@ async fn gather<K, V>(
             count = questions.recv_many(&mut waiting, QUEUE) => if count == 0 { return None },
         }
         due = waiting[seen..].iter().map(|question| question.due).chain(due).min();
-        // Timers round up to a millisecond, which a question that is due need not wait for.
+        // Timers round up to a millisecond, and a read that is already due should not wait for
+        // that.
         if due.is_some_and(|due| due <= Instant::now()) {
             return Some(waiting);
         }

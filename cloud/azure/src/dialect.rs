@@ -65,8 +65,8 @@ impl Dialect for AzureDialect {
 
     fn pacing(&self) -> Pacing {
         Pacing {
-            // An accepted update shows in the VM at once, so only a request that is still on its
-            // way can surprise. ARM gives up on those after a minute.
+            // An accepted update shows in the VM at once, so only a request that is still in
+            // transit can take effect unseen. ARM gives up on those after a minute.
             settling_time: Duration::from_secs(90),
             read_lag: Duration::ZERO,
             batching: Batching::PerMachine,

@@ -93,7 +93,7 @@ pub(crate) fn holder(managed_by: &str) -> MachineId {
     VmPath::parse(managed_by).map_or_else(|| MachineId::new(lower_case(managed_by)), |vm| vm.id())
 }
 
-/// Letter by letter, since `str::to_lowercase` spells a sigma by its place in the word.
+/// Letter by letter, since `str::to_lowercase` converts a sigma differently at the end of a word.
 fn lower_case(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();

@@ -21,7 +21,8 @@ use crate::recent::Recent;
 const FEW: usize = 8;
 /// Longer than any default share of a quota takes to allow one more read.
 const REPEATED_FOR: Duration = Duration::from_secs(15);
-/// A VM's last reads are kept for the gaps between listings. Half of both quotas sustains this pace.
+/// A VM's last reads are reserved for the gaps between listings. This pace uses half of both
+/// quotas.
 const SPARING_PACE: Duration = Duration::from_secs(7);
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 const REST_AFTER_FRUITLESS_LISTING: Duration = Duration::from_secs(60);
@@ -30,7 +31,7 @@ pub(crate) struct PowerReader {
     last_seen: Recent<VmPath, (Instant, Power)>,
     /// How many pages each listing last needed.
     pages: Recent<Listing, u32>,
-    /// Those that showed none of the VMs, as when a role ends at the resource group.
+    /// The listings that showed none of the VMs, as when a role covers only the resource group.
     fruitless: Recent<Listing, ()>,
 }
 
@@ -67,8 +68,8 @@ impl PowerReader {
         vms: Vec<VmPath>,
     ) -> Vec<Reading<Power>> {
         let listed = self.read_together(arm, &listing, &vms).await;
-        // A listing hides what the caller may not see, and can skip a VM when pages shift.
-        // So only the VM's own address can say that it is gone.
+        // A listing hides what the caller may not see, and can skip a VM when pages shift. So only
+        // a read of the VM itself can show that it is gone.
         let unlisted = vms.iter().zip(&listed).filter(|(_, power)| power.is_none());
         let claimed = self.claim_reads(arm, unlisted.map(|(vm, _)| vm).collect());
         let complete = async |(vm, listed): (&VmPath, Option<Power>)| match listed {

@@ -17,7 +17,7 @@ pub(crate) fn entry(name: &str, lun: u8) -> Value {
     json!({"lun": lun, "name": name, "managedDisk": {"id": format!("{COMPUTE}/disks/{name}")}})
 }
 
-/// A VM whose instance view vouches for the disks named in `provisioned`.
+/// A VM whose instance view confirms that the disks named in `provisioned` are attached.
 pub(crate) fn vm(state: &str, entries: &[Value], provisioned: &[&str]) -> Vm {
     let view = |name| json!({"name": name, "statuses": [{"code": "ProvisioningState/succeeded"}]});
     let json = json!({"etag": "\"1\"", "properties": {

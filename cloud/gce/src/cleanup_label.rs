@@ -20,7 +20,7 @@ const NEVER_USED: &str = "provisioning";
 /// The driver sets this value when it attaches a disk, and leaves it afterwards.
 const USED: &str = "attaching";
 
-/// The driver labels every new disk or none, so a sample tells.
+/// The driver labels either every new disk or none, so a sample is enough.
 const SAMPLED_DISKS: usize = 50;
 const CONFIRMING_READS: usize = 10;
 const BETWEEN_CONFIRMING_READS: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub(crate) fn is_on(disk: &Disk) -> bool {
     disk.labels.get(LABEL).is_some_and(|value| value == NEVER_USED)
 }
 
-/// `Ok` once a read shows the disk without the label. An error leaves no attach in doubt.
+/// `Ok` once a read shows the disk without the label. After an error, no attach has been sent.
 pub(crate) async fn replace(
     api: &Api,
     path: &DiskPath,

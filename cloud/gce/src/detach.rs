@@ -37,7 +37,8 @@ pub(crate) async fn detach(
     }
 }
 
-/// Rule 6: only the disk can show that the instance is gone, and not just out of sight.
+/// Rule 6: only the disk can show that the instance is gone, and not just hidden from these
+/// credentials.
 async fn without_instance(
     api: &Api,
     path: &InstancePath,

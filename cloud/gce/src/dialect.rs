@@ -14,7 +14,7 @@ const CACHE_MODE: &str = "data-cache-mode";
 
 #[derive(Debug)]
 pub(crate) struct GceDialect {
-    /// Of handles that name none.
+    /// The project for handles that name none.
     pub(crate) project: Option<Project>,
 }
 
@@ -34,8 +34,8 @@ impl Dialect for GceDialect {
         }
     }
 
-    /// Rule 1: a name is enough. It passes to a new instance only once the old one is deleted, and
-    /// that has then let go of every disk.
+    /// Rule 1: the name identifies the machine. A new instance can take it only once the old one is
+    /// deleted, which releases all of its disks.
     fn machine(&self, node: &NodeId, _: Option<&ProviderId>) -> Result<MachineId, Unserved> {
         self.stored_machine(node.as_str())
     }
@@ -80,8 +80,8 @@ impl Dialect for GceDialect {
 
     fn pacing(&self) -> Pacing {
         Pacing {
-            // An accepted operation is listed until it ends, so only a request that is still on
-            // its way can surprise.
+            // An accepted operation is listed until it ends, so only a request that is still in
+            // transit can take effect unseen.
             settling_time: Duration::from_secs(60),
             read_lag: Duration::ZERO,
             batching: Batching::PerDisk,

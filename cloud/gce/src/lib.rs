@@ -83,7 +83,7 @@ fn usual_endpoint(
     })
 }
 
-/// Google's own tools spell an endpoint with the API's path.
+/// Google's own tools write an endpoint with the API's path at its end.
 fn endpoint(text: &str) -> Result<Endpoint, SetupError> {
     let origin = text.trim().trim_end_matches('/').trim_end_matches("/compute/v1");
     Endpoint::parse(origin).map_err(|fault| SetupError(format!("--gce-endpoint {fault}")))

@@ -92,7 +92,7 @@ pub(crate) struct Disk {
     pub(crate) id: Option<String>,
     #[serde(default)]
     pub(crate) labels: BTreeMap<String, String>,
-    /// A change of the labels is refused unless they are still those that had this.
+    /// A change of the labels is refused unless this fingerprint still matches them.
     #[serde(default)]
     pub(crate) label_fingerprint: String,
 }
@@ -100,7 +100,7 @@ pub(crate) struct Disk {
 impl Disk {
     pub(crate) const FIELDS: &str = "name,users,id,labels,labelFingerprint";
 
-    /// A user that does not parse is a holder all the same.
+    /// A user that does not parse still counts as a holder.
     pub(crate) fn holders(&self) -> Vec<MachineId> {
         let id = |link: &String| {
             InstancePath::from_link(link).map_or_else(|| MachineId::new(link), |path| path.id())

@@ -1,4 +1,4 @@
-//! A handle that names no zone means a disk only while no other zone has one of that name.
+//! A handle that names no zone identifies a disk only if no other zone has a disk of that name.
 
 use berth_provider::Rank;
 use berth_state::Failure;
@@ -20,7 +20,7 @@ pub(crate) async fn rule_out(api: &Api, disk: &DiskPath, rank: Rank) -> Result<(
     let zones = api.zones_around(&disk.scope, rank).await.map_err(in_doubt)?;
     let others = zones.into_iter().filter(|zone| *zone != disk.scope);
     let others: Vec<_> = others.map(|zone| disk.namesake_in(zone)).collect();
-    // In order, so that two attempts that fail alike say the same.
+    // The results are checked in order, so that the same failure always gives the same message.
     let readings = join_all(others.iter().map(|other| api.disk(other, rank))).await;
     for (other, reading) in others.iter().zip(readings) {
         if reading.map_err(in_doubt)?.is_some() {

@@ -44,7 +44,7 @@ pub(crate) async fn power(api: &Api, machines: &[MachineId]) -> Vec<(MachineId, 
         } else {
             listing.await
         };
-        // A missing instance may be fenced, so a listing's silence is not enough.
+        // A missing instance may be fenced, so its absence from a listing is not enough.
         let confirmed = paths.iter().zip(instances).map(|(path, instance)| async move {
             match instance {
                 Reading::NotFound if was_listed => reading(api.instance(path, Rank::SHARED).await),

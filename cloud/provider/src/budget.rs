@@ -248,7 +248,7 @@ impl Bucket {
     }
 }
 
-/// Leave to send one request now. It counts as in flight until it is finished or dropped.
+/// Permission to send one request now. It counts as in flight until it is finished or dropped.
 pub struct Admission {
     account: Arc<Account>,
     pause: Arc<Mutex<Pause>>,

@@ -41,8 +41,8 @@ pub type Report<'a> = &'a (dyn Fn(&DiskId, Outcome) + Send + Sync);
 /// A [`Report`] that also takes the cloud's message about a limit.
 pub type ExplainedReport<'a> = &'a (dyn Fn(&DiskId, ExplainedOutcome) + Send + Sync);
 
-/// One cloud. Every method ends within a bound of its own, and none retries for long: the
-/// reconciler retries, with the reason on show.
+/// One cloud. Every method has its own time limit, and none retries for long. The reconciler does
+/// the retrying, and shows the reason to the user.
 #[async_trait]
 pub trait Provider: Send + Sync {
     fn dialect(&self) -> Arc<dyn Dialect>;
@@ -124,7 +124,7 @@ pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     text
 }
 
-/// Ignores poison, so it is for locks that guard one simple step.
+/// Ignores lock poisoning, so use it only for locks that guard one simple step.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -40,7 +40,7 @@ pub enum BodyError<E> {
     NoRoom,
 }
 
-/// A large body keeps its room until its last `Bytes` is dropped.
+/// A large body counts against the limit until its last `Bytes` is dropped.
 #[derive(Default)]
 struct Body {
     bytes: Vec<u8>,

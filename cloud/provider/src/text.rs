@@ -1,4 +1,4 @@
-//! Reads configuration files as people really save them.
+//! Reads configuration files in the encodings that common editors save.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -39,7 +39,7 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
     (!text.contains('\0')).then(|| text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// JSON and YAML start with an ASCII character, whose zero half gives UTF-16 away.
+/// JSON and YAML start with an ASCII character, so a zero byte in it means UTF-16.
 fn guess(bytes: &[u8]) -> &'static Encoding {
     match bytes {
         [0, ..] => UTF_16BE,

@@ -1,4 +1,4 @@
-//! The command line. Flags keep the stock programs' spelling and Go's forms.
+//! The command line. Flags keep the stock programs' names and Go's syntax.
 
 mod namespaces;
 mod queries;
@@ -92,7 +92,7 @@ pub(crate) fn parse() -> Result<Command, clap::Error> {
     Ok(command)
 }
 
-/// `run --keep-trying`, read by hand from a command line that does not parse.
+/// Finds `run --keep-trying` in a command line that clap cannot parse.
 pub(crate) fn asks_to_keep_trying() -> bool {
     let words: Vec<_> =
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
@@ -110,7 +110,8 @@ pub(crate) fn command() -> clap::Command {
         .mut_subcommands(|command| command.args_override_self(true).mut_args(in_go_style))
 }
 
-/// Gives every flag, a provider's too, its variable, and every switch the form `--flag=false`.
+/// Gives every flag, including a provider's, an environment variable, and lets every switch take
+/// the form `--flag=false`.
 fn in_go_style(flag: Arg) -> Arg {
     let Some(name) = flag.get_long() else { return flag };
     let variable = format!("BERTH_{}", name.replace('-', "_").to_uppercase());

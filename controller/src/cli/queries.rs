@@ -48,7 +48,7 @@ pub(crate) struct ExplainFlags {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Check")]
 pub(crate) struct CheckFlags {
-    /// List what an uninstall would strand, instead
+    /// Instead, list what an uninstall would leave behind
     #[arg(long)]
     pub leaving: bool,
 

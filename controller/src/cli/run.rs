@@ -58,7 +58,7 @@ pub(crate) struct BehaviourFlags {
     #[arg(long)]
     recover_dangling: bool,
 
-    /// The most nodes that fences, and detaches on a timeout, may each reach in ten minutes
+    /// The most nodes to fence in ten minutes, and separately the most to detach from on a timeout
     #[arg(long, value_name = "COUNT", default_value_t = Policy::default().max_forced_nodes)]
     max_forced_nodes: usize,
 }
@@ -109,7 +109,7 @@ pub(crate) struct ProcessFlags {
 }
 
 impl RunFlags {
-    /// What is wrong with flags that are each valid.
+    /// Finds contradictions between flags that are each valid alone.
     pub(super) fn contradiction(&self) -> Option<&'static str> {
         let (behaviour, election) = (&self.behaviour, &self.election);
         let has_cloud = !self.clouds.enabled().is_empty();

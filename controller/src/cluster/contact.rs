@@ -1,4 +1,4 @@
-//! When each cache was last known to be current. The probe, the metric and the engine all go by it.
+//! When each cache was last known to be current. The probe, the metric and the engine all use it.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

@@ -101,7 +101,7 @@ impl<'a> Pager<'a> {
     }
 }
 
-/// The version that a list would have now, for the price of one object.
+/// The version that a list would have now. It fetches only one object.
 pub(crate) async fn current_version(api: &Api, collection: &str) -> Result<Version, Error> {
     let request = Request::get(list_path(collection, &ListParams::default().limit(1))?);
     Ok(slim::version_of(&api.call_now(request, REQUEST_TIMEOUT).await?)?)

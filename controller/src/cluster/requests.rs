@@ -37,7 +37,7 @@ impl Requests {
         );
         let releases = matches!(request, AttachmentRequest::RemoveFinalizer { .. });
         let result = self.call(attachment_request(name, path, request)).await;
-        // The reply to the request that ends an object is the object as it last was.
+        // The reply to the request that removes an object holds the object's final state.
         let unheld =
             |body: &Bytes| slim::meta_of(body).is_ok_and(|meta| meta.finalizers.is_empty());
         match result {
@@ -222,7 +222,7 @@ fn reply<K: Kind>(result: Result<Bytes, api::Error>) -> Reply<K::Key, K> {
             Reply::Gone
         }
         Err(error) if error.status() == Some(StatusCode::CONFLICT) => Reply::Conflict,
-        // How a patch learns that it named the UID of an earlier object.
+        // This is the error that a patch gets when it names the UID of an earlier object.
         Err(api::Error::Status { status: StatusCode::UNPROCESSABLE_ENTITY, message, .. })
             if message.contains("metadata.uid") =>
         {

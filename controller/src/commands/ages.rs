@@ -1,5 +1,5 @@
-//! How long something has waited. Only the leader timed it, so a command goes by the traces on API
-//! objects, and gives no age where there is none or it may not read them.
+//! How long something has waited. Only the leader timed it, so a command uses the timestamps on API
+//! objects, and gives no age if there are none or it may not read them.
 
 use std::collections::BTreeMap;
 
@@ -24,8 +24,8 @@ pub(super) struct Ages {
     pending_pods: BTreeMap<Uid, Time>,
     /// When the leader reported a held detach, as far as its events have not expired.
     holds: BTreeMap<AttachmentName, Vec<Time>>,
-    /// On nodes that are down: since when a pod elsewhere has waited for the volume. A Ready node
-    /// may have had a pod at work for most of that time.
+    /// For nodes that are down: since when a pod elsewhere has waited for the volume. On a Ready
+    /// node, a pod may have been using the volume for most of that time.
     wanted_elsewhere: BTreeMap<PairKey, Time>,
 }
 
@@ -64,12 +64,12 @@ impl Ages {
         self.now.since(time).as_secs()
     }
 
-    /// Of the pod that has waited longest to start.
+    /// The wait of the pod that has waited longest to start.
     pub(super) fn of_pods(&self, pods: &[PodRef]) -> Option<u64> {
         self.first_pending(pods).map(|since| self.seconds_since(since))
     }
 
-    /// Of the attach or detach that the pair has yet to finish.
+    /// The age of the attach or detach that the pair has not finished.
     pub(super) fn of_pair(&self, pair: &PairReport) -> Option<u64> {
         let since = match pair.direction {
             Direction::Attach => attach_began(pair).or_else(|| self.first_pending(&pair.pods)),

@@ -1,5 +1,5 @@
 //! Pods that may run on a mount whose disk vanished or moved. After the repair every object looks
-//! well, and only Berth's record on the VolumeAttachment tells.
+//! healthy, and only Berth's annotation on the VolumeAttachment shows the problem.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! Who holds a Lease. A single look cannot watch one age, so it has to trust the clocks.
+//! Who holds a Lease. A single read cannot see a Lease expire, so this has to trust the clocks.
 
 use berth_state::Mode;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -15,8 +15,8 @@ pub(super) struct Leader {
     pub record: LeaderRecord,
 }
 
-/// An acting Berth goes before a monitor. Each may read only its own Lease, so one refusal is no
-/// error if the other Lease is held.
+/// A Berth in attacher or controller mode is preferred to a monitor. Each may read only its own
+/// Lease, so one refusal is not an error if the other Lease is held.
 pub(super) async fn leader(api: &Api, flags: &LeaseFlags) -> Result<Option<Leader>, Error> {
     let mut refusal = None;
     for mode in [Mode::Controller, Mode::Monitor] {
@@ -33,7 +33,7 @@ pub(super) async fn leader(api: &Api, flags: &LeaseFlags) -> Result<Option<Leade
     refusal.map_or(Ok(None), Err)
 }
 
-/// A Lease with its holder, if that renewed it of late.
+/// A Lease and its holder, if the holder renewed it recently.
 pub(super) async fn held(
     api: &Api,
     namespace: &str,

@@ -11,7 +11,7 @@ use super::terminal::with_progress;
 /// More than one, since a Node may still be Ready just after its machine was deleted.
 const OTHERS_PER_ACCOUNT: usize = 3;
 
-/// Tells the inspection whether the machines that hold disks back are running.
+/// Gives the inspection the power state of each machine that a detach is waiting for.
 pub(super) async fn read_holders(session: &Session, inspection: &mut Inspection) {
     let pairs = inspection.pairs();
     for (driver, provider) in &session.providers {

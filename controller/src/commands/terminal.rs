@@ -79,7 +79,7 @@ pub(super) fn print<T: Serialize>(
     write(page.text.as_bytes())
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// It is not an error if a reader such as `head` closes the pipe early.
 pub(super) fn write(bytes: &[u8]) -> anyhow::Result<()> {
     match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

@@ -1,5 +1,6 @@
-//! What this process may do right now. Asked just before every write and every cloud change, on a
-//! monotonic clock, so that a process that was paused past its lease does nothing when it wakes.
+//! What this process may do right now. It is checked just before every write and every cloud
+//! change, on a monotonic clock, so that a process that was paused past its lease does nothing when
+//! it wakes.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -60,7 +60,7 @@ impl Lease {
         lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
     }
 
-    /// What the last holder left on it.
+    /// The record that the last holder stored on the Lease.
     pub(super) fn stored_record(&self) -> Option<LeaderRecord> {
         LeaderRecord::on(&self.seen.as_ref()?.0)
     }

@@ -39,7 +39,7 @@ pub(crate) struct Elector {
 struct DriverLease {
     driver: DriverName,
     lease: Lease,
-    /// What the engine was last told.
+    /// The last state that was sent to the engine.
     held: bool,
 }
 
@@ -147,7 +147,7 @@ impl Elector {
         self.main.record = Some(LeaderRecord { policy: self.policy.clone(), forced });
     }
 
-    /// Returns when the request that won was sent.
+    /// Returns the time at which the successful request was sent.
     async fn campaign(&mut self, tried: &watch::Sender<bool>) -> Instant {
         loop {
             let started = Instant::now();
@@ -168,7 +168,7 @@ impl Elector {
                 Err(error) => self.complaints.failure(&self.main, &error),
             }
             tried.send_replace(true);
-            // A driver lease that runs out meanwhile is then known to have.
+            // Watching meanwhile shows whether a driver's lease has expired.
             join_all(self.drivers.iter_mut().map(|driver| driver.lease.observe())).await;
             let next = started + STANDBY_POLL.min(self.flags.leader_elect_retry_period);
             sleep_until(
@@ -187,7 +187,8 @@ impl Elector {
             sleep_until(last_try + self.flags.leader_elect_retry_period).await;
             last_try = Instant::now();
             match self.main.hold(|| self.authority.is_leader()).await {
-                // A gap in authority ends the term: requests were refused during it.
+                // If the lease lapsed, the term ends, because requests were refused during the
+                // lapse.
                 Ok(true) if self.authority.is_leader() => {
                     self.authority.grant_main(last_try + self.flags.leader_elect_renew_deadline);
                     return Some(last_try);

@@ -1,4 +1,4 @@
-//! Gauges, made afresh for each scrape, so that a series ends with what it describes.
+//! Gauges. They are rebuilt for each scrape, so that a series disappears with what it describes.
 
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use super::{Labels, labels, register};
 use crate::cluster::contact::Contacts;
 
 const STUCK_AFTER: Duration = Duration::from_secs(30);
-/// Only the oldest are named, which bounds the label set. Per reason, so that none hides another.
+/// Only the oldest operations get a series, which bounds the label set. The limit is per reason, so
+/// that one reason cannot hide another.
 const MAX_STUCK_SERIES: usize = 20;
 
 struct Gauges(Family<Labels, Gauge>);
@@ -21,7 +22,7 @@ impl Gauges {
         self.0.get_or_create(&labels(pairs)).inc_by(value.try_into().unwrap_or(i64::MAX));
     }
 
-    /// Ages do not add up: of those with the same labels, the greatest counts.
+    /// Ages are not summed. If several have the same labels, the greatest is used.
     fn age<const N: usize>(&self, pairs: [(&'static str, &str); N], age: Duration) {
         let gauge = self.0.get_or_create(&labels(pairs));
         gauge.set(gauge.get().max(age.as_secs().try_into().unwrap_or(i64::MAX)));

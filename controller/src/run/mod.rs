@@ -119,7 +119,7 @@ async fn prepare(flags: &RunFlags, probes: &mpsc::Sender<Probe>) -> anyhow::Resu
     Ok(Term { policy, requests: Requests { api, authority }, providers, metrics, contacts })
 }
 
-/// Ends the start only for what waiting cannot mend. An API server that is down may come back.
+/// Fails only for problems that waiting cannot fix. An API server that is down may come back.
 async fn check_credentials(api: &Api) -> anyhow::Result<()> {
     match api.call_now(Request::get("/api".into()), REQUEST_TIMEOUT).await {
         Err(error) if error.status() == Some(StatusCode::UNAUTHORIZED) => {

@@ -143,7 +143,7 @@ async fn apply(provider: &dyn Provider, batch: &Batch, events: &mpsc::Sender<Inp
     tokio::join!(work, pass_on);
 }
 
-/// The engine waits for an answer to each question, so a provider's silence becomes "unknown".
+/// The engine waits for an answer to each read, so a missing answer is reported as unknown.
 fn one_for_each<K: Ord, T>(asked: Vec<K>, readings: Vec<(K, Reading<T>)>) -> Vec<(K, Reading<T>)> {
     let mut readings = BTreeMap::from_iter(readings);
     asked

@@ -97,7 +97,7 @@ impl Api {
             })
         };
         match list(ids.iter().map(MachineId::to_string).collect()).await {
-            // The message names the IDs that spoiled the call.
+            // The message names the IDs that made the call fail.
             Err(error) if error.kind == Kind::InstanceNotFound => {
                 let rest: Vec<_> = ids
                     .iter()

@@ -71,7 +71,7 @@ pub(super) fn delta(vm: &VmPath, changes: &[Change]) -> Update {
                 disk_id,
                 detach_option: force.then_some(DetachOption::ForceDetach),
             }),
-            // Only a whole list can say this.
+            // Only a whole-list update can express this change.
             Action::Remove => {}
         }
     }

@@ -17,7 +17,7 @@ use crate::arm::{Arm, Rejection};
 use crate::id::DiskPath;
 use crate::model::{DataDisk, Lun, Provisioning, Vm};
 
-/// The listed disks that Azure has called missing during one batch.
+/// The disks in the VM's list that Azure has reported as missing during one batch.
 #[derive(Default)]
 pub(super) struct Suspects {
     named: BTreeSet<DiskId>,
@@ -26,7 +26,7 @@ pub(super) struct Suspects {
 }
 
 impl Suspects {
-    /// Whether the rejection calls a listed disk missing, for the first time.
+    /// Whether the rejection is the first to report some listed disk as missing.
     pub(super) fn learn_from(&mut self, rejection: &Rejection, vm: &Vm) -> bool {
         let before = self.named.len();
         if rejection.misses_something() {

@@ -31,10 +31,10 @@ use crate::model::{Provisioning, Vm};
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// The pace at which a VM's read quota refills.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// For a VM that is visibly busy, whose more urgent work waits behind this batch. Above
-/// [`PATIENCE`], so that one look falls between the two.
+/// The wait for a VM that is visibly busy, while more urgent work queues behind this batch. It is
+/// longer than [`PATIENCE`], so that one read falls between the two.
 const LONGEST_WAIT: Duration = Duration::from_secs(70);
-/// For a VM that cannot be read, where no other batch would get further.
+/// The wait for a VM that cannot be read, where no other batch would get further.
 const LONGEST_BLIND_WAIT: Duration = Duration::from_secs(300);
 /// An extension can keep a VM updating for an hour. If no disk has moved after this long, Berth
 /// goes ahead, at the price of preempting that update.
@@ -90,7 +90,7 @@ struct Job<'a> {
     vm: &'a VmPath,
     report: ExplainedReport<'a>,
     rank: Rank,
-    /// Those not yet reported on.
+    /// The tasks whose outcome has not been reported yet.
     tasks: Vec<Task<'a>>,
     sender: Sender<'a>,
     turn: Option<Turn>,
@@ -120,7 +120,7 @@ impl Job<'_> {
                     None => Ok(()),
                 }
             }
-            // The disks are known now, so the next look ends with the power state.
+            // The disks have been read, so the next round reads the power state last.
             Some(_) if had_to_read && self.is_guarded() => Ok(()),
             Some(plan) => self.send(&vm, plan).await,
             None if self.tasks.len() < before => Ok(()),
@@ -131,7 +131,7 @@ impl Job<'_> {
     async fn round_without_vm(&mut self) -> Result<(), Outcome> {
         let machine = &self.batch.machine;
         let step = |task: &Task<'_>| task.step_without_vm(machine);
-        // A disk that was read beside the VM may have been read before it.
+        // A disk that was read in parallel with the VM may have been read before it.
         self.forget_disks();
         read_disks(self.arm, &mut self.tasks, self.rank, |task| step(task) == Step::ReadDisk).await;
         let mut outcomes = Vec::new();
@@ -158,7 +158,7 @@ impl Job<'_> {
         });
         let vm = self.arm.vm(self.vm, self.rank);
         if is_guarded {
-            // The power state must not age behind the other reads.
+            // The power state must not go stale while the other reads finish.
             disks.await;
             vm.await
         } else {
@@ -211,7 +211,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Waits before the next look, for longer as the wait goes on.
+    /// Waits before the next read, for longer as the wait goes on.
     async fn pause(
         &mut self,
         longest: Duration,

@@ -12,7 +12,7 @@ pub(super) enum Purpose {
     /// Removes what failed updates left behind. It goes first, since that could fail the rest.
     Clear,
     Work,
-    /// It goes last, since any other update that succeeds does as much.
+    /// This goes last, since any other successful update has the same effect.
     Reapply,
     /// Removes the entries of disks that were deleted, which block every other update.
     Remove,
@@ -26,7 +26,7 @@ impl Purpose {
 
 pub(super) struct Plan {
     pub(super) purpose: Purpose,
-    /// The disks whose fate depends on this update.
+    /// The disks whose outcome depends on this update.
     pub(super) carried: Vec<DiskId>,
     pub(super) changes: Vec<Change>,
 }

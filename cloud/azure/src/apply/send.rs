@@ -15,7 +15,7 @@ use crate::id::{Pool, VmPath};
 use crate::model::Vm;
 use crate::recent::Recent;
 
-/// Enough to find one bad disk among 64 by halves, and to clear up after each try.
+/// Enough to find one bad disk among 64 by bisection, and to clean up after each try.
 const MAX_UPDATES: u32 = 24;
 const MAX_CONTENTIONS: u32 = 3;
 const LONGEST_BATCH: Duration = Duration::from_secs(900);
@@ -25,7 +25,7 @@ const FALLBACK_LIFETIME: Duration = Duration::from_secs(600);
 /// Where whole-list updates take the place of `attachDetachDataDisks`.
 pub(crate) struct Fallbacks {
     everywhere: bool,
-    /// Those in which that call was refused and a whole-list update was not.
+    /// The pools in which that call was refused and a whole-list update was not.
     pools: Recent<Pool, ()>,
 }
 
@@ -40,7 +40,7 @@ enum Route {
     /// This batch found whole-list updates forbidden.
     DeltaOnly,
     WholeList {
-        /// Why not the other, if this batch found out.
+        /// Why `attachDetachDataDisks` was refused, if that happened in this batch.
         delta_refusal: Option<Rejection>,
     },
 }
@@ -52,7 +52,7 @@ pub(super) struct Sender<'a> {
     rank: Rank,
     route: Route,
     limit: Option<usize>,
-    /// What Azure said when it called the VM full.
+    /// Azure's message when it reported the VM as full.
     why_full: Option<Failure>,
     pub(super) suspects: Suspects,
     started: Instant,
@@ -135,7 +135,7 @@ impl<'a> Sender<'a> {
         };
 
         let progress = match (ending, plan.purpose) {
-            // The disks that it carries are in doubt, so for them this becomes `Unknown`.
+            // The update may have changed its disks, so for them this becomes `Unknown`.
             (Ending::Pending, _) => return Err(Outcome::Refused(Failure::new(super::BUSY))),
             (Ending::Succeeded, Purpose::Clear | Purpose::Remove) => return Ok(Vec::new()),
             (Ending::Succeeded, _) => Progress::Succeeded,
@@ -156,8 +156,8 @@ impl<'a> Sender<'a> {
         Ok(Vec::new())
     }
 
-    /// Changes the route if an immediate refusal calls for that. Gives the refusal to act on, or
-    /// none if the same work is to go the other way.
+    /// Switches to the other kind of update if an immediate refusal calls for that. Returns the
+    /// refusal to act on, or none if the same work is to be sent as the other kind.
     fn reroute(&mut self, rejection: Rejection, vm: &Vm, plan: &Plan) -> Option<Rejection> {
         let names_a_disk = plan.carried.iter().any(|disk| rejection.names(disk));
         let rules_out_the_call = match rejection.cause() {
@@ -197,7 +197,7 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Whether a fresh read, or what this rejection taught, leads to a better update.
+    /// Whether a fresh read, or the details of this rejection, can lead to a better update.
     fn is_worth_a_retry(&mut self, rejection: &Rejection, vm: &Vm) -> bool {
         match rejection.cause() {
             Cause::Full { limit } => {

@@ -17,7 +17,7 @@ pub(super) struct Task<'a> {
     pub(super) wish: Wish<'a>,
     pub(super) path: DiskPath,
     pub(super) progress: Progress,
-    /// Tasks travel together while this is equal. The lowest goes first.
+    /// Tasks with the same value share an update. The lowest value goes first.
     pub(super) cohort: u32,
     /// The disk as read since the last wait or update.
     pub(super) disk: Option<Lookup<Disk>>,
@@ -58,7 +58,7 @@ pub(super) enum Step {
 pub(super) struct Scene<'a> {
     pub(super) machine: &'a MachineId,
     pub(super) vm: &'a Vm,
-    /// No disk is on its way, so the list can be believed and an update preempts nothing.
+    /// No disk is attaching or detaching, so the list is accurate and an update preempts nothing.
     pub(super) at_rest: bool,
 }
 
@@ -96,7 +96,7 @@ impl<'a> Task<'a> {
         matches!(self.wish, Wish::Detach(detach) if detach.only_if_stopped)
     }
 
-    /// The list is Azure's goal, so any later update would complete what is unfinished in it.
+    /// The list is the VM's desired state, so any later update would complete what is unfinished.
     pub(super) fn observe(&mut self, vm: &Vm) {
         let is_unfinished = match vm.entry(self.id()) {
             Some(entry) => entry.leaving || self.is_attach(),
@@ -106,7 +106,7 @@ impl<'a> Task<'a> {
         self.in_doubt = is_unfinished || matches!(self.progress, Progress::Unseen(_));
     }
 
-    /// `outcome`, unless it would promise an end that is not certain.
+    /// Returns `outcome`, unless an earlier request may still take effect.
     pub(super) fn honest(&self, outcome: Outcome) -> Outcome {
         match outcome {
             Outcome::Attached(_) | Outcome::Detached | Outcome::Unknown(_) => outcome,
@@ -135,7 +135,7 @@ impl<'a> Task<'a> {
         }
         self.with_disk(|disk| match disk {
             None => Step::Done(Outcome::MachineGone),
-            // A deleted VM lets go of its disks some time after it has vanished.
+            // A deleted VM releases its disks some time after it has disappeared.
             Some(disk) if disk.may_be_held_by(machine) => Step::Wait,
             Some(_) => Step::Done(Outcome::Detached),
         })
@@ -175,7 +175,8 @@ impl<'a> Task<'a> {
         if entry.leaving || self.made_entry && entry.provisioning == Some(Provisioning::Failed) {
             return Step::Clear;
         }
-        // The disk may be mounted, so the entry is cleared only if the disk itself denies it.
+        // The disk may be mounted, so the entry is cleared only if the disk's own record shows that
+        // it is not attached.
         self.with_disk(|disk| match disk {
             Some(disk) if disk.may_be_held_by(scene.machine) => Step::Reapply,
             // Rule 6: a read that misses the disk proves nothing. An update tells if it was deleted.

@@ -71,7 +71,7 @@ impl From<HttpError> for ArmError {
     }
 }
 
-/// The answer about one resource. `Ok(None)` is ARM's word that it does not exist.
+/// The answer about one resource. `Ok(None)` means that ARM says it does not exist.
 pub(crate) type Lookup<T> = Result<Option<T>, ArmError>;
 
 pub(crate) fn reading<T>(lookup: Lookup<T>) -> Reading<T> {
@@ -131,7 +131,7 @@ impl Rejection {
             return Cause::Full { limit: limit.and_then(|digits| digits.parse().ok()) };
         }
         match (self.status.map(|status| status.as_u16()), self.code()) {
-            // That one is about a disk or its encryption set, not about the call.
+            // That error is about a disk or its encryption set, not about the call.
             (_, "LinkedAuthorizationFailed") => Cause::Other,
             (Some(403), _) => Cause::Forbidden,
             (Some(401), _) | (_, "ScopeLocked") => Cause::Frozen,

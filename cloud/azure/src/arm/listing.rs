@@ -20,7 +20,7 @@ const MAX_PAGES: u32 = 500;
 /// Ten times the largest page that Azure is known to send.
 const MAX_VMS_IN_A_PAGE: usize = 10_000;
 const LONGEST_LISTING: Duration = Duration::from_secs(600);
-/// Its first page is this old when the caller gets it.
+/// The time limit of a listing, and so the greatest age of its first page.
 const LONGEST_GLANCE: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
@@ -44,7 +44,7 @@ struct Census<'a, T> {
     found: HashMap<VmPath, Result<T, ArmError>>,
     /// An entry had no readable ID, so it may be any of the VMs that seem to be missing.
     has_stranger: bool,
-    /// Counts the one that is being asked for.
+    /// The count includes the page that is being requested.
     pages: u32,
 }
 
@@ -52,7 +52,7 @@ struct Census<'a, T> {
 pub(crate) struct Glance<T> {
     /// One for each VM, in their order. `None` proves nothing.
     pub(crate) found: Vec<Option<T>>,
-    /// The least that it takes to see them all.
+    /// The fewest pages that it takes to see all the VMs.
     pub(crate) pages: u32,
     pub(crate) was_throttled: bool,
 }
@@ -68,7 +68,7 @@ impl Arm {
         quota(listing).is_none_or(|quota| self.pacer.can_spare(&quota, pages))
     }
 
-    /// Lists for as long as pages can be spared.
+    /// Lists for as long as the quota has room for another page.
     pub(crate) async fn glance<T: Clone>(
         &self,
         listing: &Listing,

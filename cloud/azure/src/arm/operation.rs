@@ -21,7 +21,7 @@ const STEADY_POLL: Duration = Duration::from_secs(4);
 const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(60);
 /// A VM has one batch at a time, so more urgent work waits for as long as this one is followed.
 const FOLLOWED_FOR: Duration = Duration::from_secs(60);
-/// After this many in a row, the VM itself is the better witness.
+/// After this many failed polls in a row, Berth reads the VM instead.
 const MAX_FAILED_POLLS: u32 = 6;
 
 #[derive(Debug)]

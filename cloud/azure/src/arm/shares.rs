@@ -16,15 +16,15 @@ impl Arm {
         self.claim(Meter::Locate, vm)
     }
 
-    /// Claims one read of the power state. If it `is_pressing`, it may go beyond the watchers'
-    /// share, as long as enough is left for a detach.
+    /// Claims one read of the power state. If it `is_pressing`, it may exceed the share for
+    /// watching, as long as enough is left for a detach.
     pub(crate) fn may_read_power(&self, vm: &VmPath, is_pressing: bool) -> bool {
         let all = (Meter::PowerReads, vm.pool.group.subscription.clone());
         let beyond = || is_pressing && self.pacer.can_spare(&(Meter::Get, vm.to_string()), 1);
         self.pacer.is_ready(&all) && (self.may_watch(vm) || beyond()) && self.pacer.try_take(&all)
     }
 
-    /// Whether the watchers' share is far from used up. Claims nothing.
+    /// Whether most of the share for watching is still unused. Claims nothing.
     pub(crate) fn can_watch_freely(&self, vm: &VmPath) -> bool {
         self.pacer.is_ready(&(Meter::Get, vm.to_string()))
             && self.pacer.can_spare(&(Meter::Watch, vm.to_string()), 1)

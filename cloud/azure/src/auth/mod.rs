@@ -23,7 +23,7 @@ const LONGEST_LOGIN: Duration = Duration::from_secs(20);
 /// A token with less than this left could expire on its way.
 const LAST_MOMENTS: Duration = Duration::from_secs(10);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// Spares the login service when logins fail, or when ARM rejects every token.
+/// Limits the load on the login service when logins fail, or when ARM rejects every token.
 const PAUSE_BETWEEN_LOGINS: Duration = Duration::from_secs(2);
 
 pub(crate) struct Tokens {

@@ -63,7 +63,8 @@ impl File {
         let entries = match serde_json::from_str(text) {
             Ok(Entries::<&RawValue>(entries)) => from_json(entries)?,
             Err(error) if text.trim_start().starts_with('{') => {
-                // YAML forgives JSON a trailing comma. If that was not it, JSON knows the place.
+                // YAML accepts JSON with a trailing comma. For other errors, the JSON parser gives
+                // the position.
                 from_yaml(text).map_err(|yaml| match yaml {
                     FileError::Syntax { .. } | FileError::Tab { .. } => {
                         FileError::Syntax { line: error.line() as u64 }

@@ -1,4 +1,4 @@
-//! Where Azure is and how to log in. Flags beat the environment, which beats `azure.json`.
+//! Where Azure is and how to log in. Flags override the environment, which overrides `azure.json`.
 
 mod file;
 mod secret;
@@ -20,7 +20,7 @@ use crate::node_names::NodeNames;
 pub(crate) struct Config {
     pub(crate) resource_manager: Endpoint,
     pub(crate) login: Login,
-    /// What tokens are asked for. It stays the cloud's own behind a gateway.
+    /// The audience of the tokens. It is the cloud's own, even behind a gateway.
     pub(crate) scope: String,
     pub(crate) node_names: NodeNames,
 }
@@ -114,7 +114,8 @@ struct Sources<'a> {
     /// Where the file came from, for messages.
     origin: Option<String>,
     file: File,
-    /// True for the Secret that is read by default. The environment's identity goes before its own.
+    /// True for the Secret that is read by default. An identity in the environment overrides its
+    /// own.
     prefers_environment: bool,
 }
 

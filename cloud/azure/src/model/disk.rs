@@ -61,7 +61,7 @@ struct Wire {
     managed_by_extended: Option<Vec<String>>,
     sku: Option<Sku>,
     tags: Option<BTreeMap<String, Option<String>>>,
-    /// Required, so that a stray `{}` does not pass for a free disk.
+    /// Required, so that an empty `{}` is not taken for an unattached disk.
     properties: Properties,
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Vm {
     pub(crate) power: Power,
     pub(crate) boot_disk: Option<DiskId>,
     pub(crate) boot_encryption_set: Option<String>,
-    /// What the VM is meant to hold. See [`Self::vouches_for`] for what it does.
+    /// What the VM is meant to hold. See [`Self::confirms_attached`] for what it really holds.
     pub(crate) data_disks: Vec<DataDisk>,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct DataDisk {
     pub(crate) disk: Option<DiskId>,
     pub(crate) leaving: bool,
     pub(crate) forced: bool,
-    /// How the instance view says that this very disk fared, if it says that it has ended.
+    /// The result of this disk's last operation, if the instance view says that it has ended.
     pub(crate) provisioning: Option<Provisioning>,
     /// The entry as it came, for an update that must repeat it.
     pub(crate) json: Box<RawValue>,

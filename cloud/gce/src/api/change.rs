@@ -41,7 +41,8 @@ impl Api {
     ) -> Result<Turn<'a>, Error> {
         let region = self.regions.get(&instance.zone.quota_key())?;
         region.writes.reserve_ranked(rank).await?;
-        // Rule 5: a forgotten detach would run after this attach, or the other way round.
+        // Rule 5: an earlier detach that is still queued would run after this attach, or the
+        // reverse.
         let since = Instant::now();
         for earlier in self.unfinished_operations(instance).await? {
             if earlier.may_concern(disk) {

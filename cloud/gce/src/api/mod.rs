@@ -28,7 +28,7 @@ use crate::auth::Tokens;
 use crate::id::{DiskPath, InstancePath, Scope};
 use crate::model::{Disk, Instance};
 
-/// Google counts 1,500 calls to the minute, and no minute holds more of this bucket's.
+/// Google allows 1,500 calls a minute, and this bucket never admits more in any minute.
 const fn quota(access: Access) -> Quota {
     Quota { access, capacity: 300, refill_per_second: 20.0 }
 }
@@ -85,7 +85,7 @@ impl Api {
         Self { http, tokens, regions: Accounts::new(host, Region::new) }
     }
 
-    /// `None` is Compute Engine's own word that it does not exist.
+    /// `None` means that Compute Engine itself says that it does not exist.
     pub(crate) async fn instance(
         &self,
         path: &InstancePath,

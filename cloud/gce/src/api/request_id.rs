@@ -18,7 +18,7 @@ pub(super) fn new(device: &Device) -> Uuid {
     Uuid::from_bytes(bytes)
 }
 
-/// Whether Berth made this ID for another device. Anybody else's may be about any.
+/// Whether Berth made this ID for another device. Another client's ID may be about any device.
 pub(super) fn rules_out(id: &str, device: &Device) -> bool {
     Uuid::try_parse(id).is_ok_and(|id| {
         let bytes = id.as_bytes();

@@ -13,7 +13,7 @@ use super::operation::FIELDS;
 use super::{Api, Error, Operation, Region};
 use crate::id::{InstancePath, Scope};
 
-/// Callers gather behind a listing in flight, but not behind one that hangs.
+/// New callers wait for a listing in flight, unless it takes longer than this.
 const OVERTAKEN_AFTER: Duration = Duration::from_secs(5);
 
 type Unfinished = BTreeMap<MachineId, Vec<Operation>>;

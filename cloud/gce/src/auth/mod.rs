@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 pub(crate) use self::source::Source;
 
 const LONGEST_LOGIN: Duration = Duration::from_secs(20);
-/// Spares the token service when logins fail, or when the API rejects every token.
+/// Limits the load on the token service when logins fail, or when the API rejects every token.
 const PAUSE_BETWEEN_LOGINS: Duration = Duration::from_secs(2);
 const OAUTH_ERRORS: [&str; 5] =
     ["invalid_grant", "invalid_client", "invalid_target", "invalid_request", "unauthorized_client"];
@@ -68,7 +68,8 @@ impl Tokens {
     }
 }
 
-/// In Berth's own words, because the library's quote whole replies and parts of keys.
+/// Berth writes its own message, because the library's errors quote whole replies and parts of
+/// keys.
 fn cause(error: &(dyn Error + 'static)) -> String {
     let mut causes = std::iter::successors(Some(error), |&cause| cause.source());
     let request = causes.find_map(|cause| cause.downcast_ref::<reqwest::Error>());

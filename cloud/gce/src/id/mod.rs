@@ -117,7 +117,7 @@ impl fmt::Display for InstancePath {
     }
 }
 
-/// A volume handle, which may leave parts open.
+/// A volume handle, which may leave its project or zone unspecified.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Handle {
     project: Option<Project>,
@@ -245,7 +245,7 @@ fn device(name: &str, is_regional: bool) -> Device {
     if is_regional { Device::new(format!("{name}_regional")) } else { Device::new(name) }
 }
 
-/// Refuses a sign or a leading zero, so that one project has one spelling.
+/// Refuses a sign or a leading zero, so that each project number has only one form.
 fn parse_number(text: &str) -> Option<u64> {
     text.parse().ok().filter(|number: &u64| number.to_string() == text)
 }

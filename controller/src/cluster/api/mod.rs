@@ -1,4 +1,4 @@
-//! Requests to the API server, each with a deadline and never resent behind the engine's back.
+//! Requests to the API server. Each has a deadline, and only the engine decides to resend one.
 
 mod client;
 mod error;
@@ -105,7 +105,8 @@ impl Api {
         if !permitted() {
             return Err(Error::NoLease);
         }
-        // The server gives up first, so that a write does not land long after Berth stopped waiting.
+        // The server times out first, so that a write does not take effect long after Berth stopped
+        // waiting.
         let request = Request {
             path: format!("{}?timeout={}s", request.path, REQUEST_TIMEOUT.as_secs() - 1),
             ..request
@@ -190,7 +191,7 @@ async fn collect(mut body: Body, limit: usize) -> Result<Bytes, Error> {
     Ok(bytes.freeze())
 }
 
-/// Text as one path segment or query value, whatever it holds.
+/// Escapes any text for use as one path segment or query value.
 pub(crate) fn escape(text: &str) -> String {
     const UNSAFE_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     // As a path segment, `..` would name the parent.

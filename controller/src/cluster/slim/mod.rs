@@ -132,7 +132,7 @@ impl Meta {
         self.creation_timestamp.map_or(Time::EPOCH, Time::from)
     }
 
-    /// A person who typed anything but a plain "no" meant Berth to keep its hands off.
+    /// Any value but a clear "no" pauses, since that is the safer reading.
     fn is_paused(&self) -> bool {
         let is_no = |value: &str| {
             ["false", "no", "off", "0", ""].iter().any(|no| value.trim().eq_ignore_ascii_case(no))

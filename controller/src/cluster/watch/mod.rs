@@ -47,7 +47,7 @@ enum Next {
         from: Version,
         behind_until: Version,
     },
-    /// The server may be another one than before, or far ahead of the cache.
+    /// The server may have been replaced, or may be far ahead of the cache.
     Resume(Version),
 }
 
@@ -160,7 +160,7 @@ impl Watcher {
         next: &mut Next,
     ) -> Result<(), Error> {
         *next = Next::Resume(from);
-        // What a paused process reads later was sent before this.
+        // If the process is paused, what it reads afterwards was still sent before this time.
         let ends_at = Instant::now() + LIFETIME;
         let mut stream = Stream::open(&self.api, K::PATH, from).await?;
         let mut waiting_since = Instant::now();
@@ -216,7 +216,7 @@ fn complain(kind: &str, error: &Error, last: &mut Option<String>) {
     }
 }
 
-/// Hands `take` each step of one complete list.
+/// Calls `take` with each step of one complete list.
 pub(crate) async fn list<K: Kind, Taken: Future<Output = ()>>(
     api: &Api,
     mut take: impl FnMut(Watch<K::Key, K>) -> Taken,

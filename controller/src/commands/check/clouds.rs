@@ -1,4 +1,4 @@
-//! Cloud credentials and permissions, and whether each node can be told from the others.
+//! Cloud credentials and permissions, and whether each node maps to a machine of its own.
 
 use berth_provider::{Provider, Urgency};
 use berth_state::{Inspection, MachineId, Mode, Reading};

@@ -1,4 +1,4 @@
-//! `berth check --leaving`: what an uninstall would strand.
+//! `berth check --leaving`: what an uninstall would leave behind.
 
 use std::collections::BTreeSet;
 

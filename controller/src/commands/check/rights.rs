@@ -143,7 +143,7 @@ fn needed(session: &Session, flags: &CheckFlags) -> Vec<Right> {
     rights
 }
 
-/// A review is a question: the API server stores nothing.
+/// An access review changes nothing: the API server does not store it.
 async fn is_allowed(
     session: &Session,
     account: Option<&str>,

@@ -55,7 +55,7 @@ pub(super) async fn check(
     Ok(())
 }
 
-/// Whether the lease is Berth's to take.
+/// Whether Berth can take the lease.
 async fn check_lease(
     session: &Session,
     namespace: &str,

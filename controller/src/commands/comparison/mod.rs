@@ -125,7 +125,7 @@ async fn compare_in(
         return comparison;
     }
 
-    // Rule 7: a read that began sooner could still show the time before the last operation.
+    // Rule 7: an earlier read could still show the state before the last operation.
     tokio::time::sleep(dialect.pacing().read_lag).await;
     let locate = async |machine: &MachineId, disk: &DiskId| {
         provider.locate(machine, std::slice::from_ref(disk)).await.pop().map(|(_, reading)| reading)

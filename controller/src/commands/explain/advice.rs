@@ -129,7 +129,7 @@ fn ways_to_end_a_hold(
         let condition = "Only if you are sure that the machine no longer writes to this disk:";
         lines.extend(force(pair, mode, condition));
     }
-    // A Ready node has other pods at work, and its taint says nothing about a former machine.
+    // A Ready node has other running pods, and its taint says nothing about a former machine.
     if let Some(object) = object.filter(|object| !object.ready)
         && !matches!(wait, Wait::OnFormerMachine(..))
     {
@@ -139,7 +139,7 @@ fn ways_to_end_a_hold(
 }
 
 fn taint(node: &NodeName, object: &Node) -> [String; 3] {
-    // Berth's own taint has the same key, and does not stand for the operator's word.
+    // Berth's own taint has the same key, but is not a confirmation by the operator.
     let overwrite = if object.fenced { " --overwrite" } else { "" };
     [
         "Only if you are sure that it writes to no disk at all, as this evicts every pod there:"

@@ -22,7 +22,7 @@ use crate::election::LeaderRecord;
 struct Explanation {
     tree: Link,
     advice: Vec<String>,
-    /// Which Berth leads, as its Lease tells.
+    /// Which Berth replica leads, according to its Lease.
     controller: String,
 }
 
