@@ -252,7 +252,7 @@ async fn berth_and_the_stock_controller_agree_after_every_step() {
             }
             _ => {
                 let mut changes = Vec::new();
-                // One twin only: two changes to one volume in a step could race.
+                // Only one of the two PVs with the same handle: two changes to one volume in a step could race.
                 for kind in
                     random.choose_multiple(kinds.iter().filter(|kind| kind.name != "twin-2"), 6)
                 {

@@ -1,7 +1,7 @@
 //! Chooses device names and EBS cards.
 //!
 //! An attach on a name that the guest has not yet released can hang, so names rotate: the one that
-//! has rested longest goes first.
+//! has been unused longest is chosen first.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{LazyLock, Mutex, MutexGuard};

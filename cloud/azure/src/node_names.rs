@@ -52,7 +52,7 @@ impl NodeNames {
         let machine = vm.ok_or_else(|| refuse("its name cannot be that of a VM"))?.id();
         let mut guesses = lock(&self.guesses);
         if guesses.len() >= MAX_REMEMBERED && !guesses.contains(&machine) {
-            return Err(refuse("Berth has met too many such nodes; restart it"));
+            return Err(refuse("Berth is tracking too many such nodes; restart it"));
         }
         guesses.insert(machine.clone());
         Ok(machine)

@@ -135,7 +135,7 @@ impl Arm {
                 return Ok(());
             };
             let url = self.http.endpoint().own_link(&link);
-            draft = Draft::get(url.ok_or_else(|| cut_short("goes on at another host"))?);
+            draft = Draft::get(url.ok_or_else(|| cut_short("continues at another host"))?);
         }
         Err(cut_short(&format!("has over {MAX_PAGES} pages")))
     }

@@ -121,7 +121,7 @@ fn check_nodes(session: &Session, inspection: &Inspection, report: &mut Report) 
     if !refused.is_empty() {
         report.fail(
             "nodes",
-            format!("cannot tell the machine of {}", some_of(&refused)),
+            format!("cannot identify the machine of {}", some_of(&refused)),
             "Correct or delete those Nodes, or leave their driver to its stock attacher.",
         );
     }

@@ -85,7 +85,7 @@ impl Survey {
         if !self.unreadable.is_empty() {
             report.warn(
                 "volumes",
-                format!("cannot tell the disk of {}", some_of(&self.unreadable)),
+                format!("cannot identify the disk of {}", some_of(&self.unreadable)),
                 "Berth will not attach those. Make them again with a valid source.",
             );
         }

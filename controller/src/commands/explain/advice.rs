@@ -19,7 +19,7 @@ pub(super) fn for_unresolved(cause: &Unresolved) -> String {
         ),
         Unresolved::ClaimNotOwned(claim) => {
             format!(
-                "Rename the pod's volume. Claim {claim} is another's, and deleting it may delete its data."
+                "Rename the pod's volume. Claim {claim} belongs to something else, and deleting it may delete its data."
             )
         }
         Unresolved::PvMissing(pv) => {
@@ -64,7 +64,7 @@ pub(super) fn for_wait(
         Wait::NodeMissing | Wait::CsiNodeMissing(_) | Wait::Unserved(_) | Wait::MachineGone | Wait::VolumeGone
             if pair.direction == Direction::Detach && pair.pv.is_some() && mode != Mode::Monitor =>
         {
-            return force(pair, mode, "Berth cannot find out whether the disk is still attached. If that cannot be mended, and you are sure that no machine writes to the disk, give it up:");
+            return force(pair, mode, "Berth cannot find out whether the disk is still attached. If that cannot be fixed, and you are sure that no machine writes to the disk, force the detach:");
         }
         Wait::Unresolved(cause) | Wait::PossiblyWanted(cause) => for_unresolved(cause),
         Wait::Disagreement(drift) => for_drift(drift),
@@ -75,12 +75,12 @@ pub(super) fn for_wait(
         Wait::NodeUnmanaged => format!("Run the kubelet of node {node} with --enable-controller-attach-detach."),
         Wait::CsiNodeMissing(driver) => format!("Look at the node plugin of {driver}: kubectl get pods -A --field-selector spec.nodeName={node}"),
         Wait::Unserved(_) | Wait::Unreadable(_) => "Correct the object, or leave this driver to its stock attacher.".into(),
-        Wait::PvDeleting => "A volume that is being deleted is not attached anew. Give the pod another.".into(),
+        Wait::PvDeleting => "A volume that is being deleted is not attached again. Give the pod another volume.".into(),
         Wait::Paused => format!("Remove the annotation berth/paused from the PersistentVolume or from node {node}."),
-        Wait::RepairLimit => "Find what detaches the disk in the cloud's audit log. Then move the pod to another node, or wait out the hour.".into(),
+        Wait::RepairLimit => "Find what detaches the disk in the cloud's audit log. Then move the pod to another node, or wait up to an hour for the next repair.".into(),
         Wait::Throttled => "Find what else uses this account's quota. Berth retries by itself.".into(),
         Wait::MachineGone | Wait::VolumeGone | Wait::Refused(_) | Wait::OutcomeUnknown(_) | Wait::ExternalAttacherFailed(_) => {
-            "Mend the cause above; the call is retried by itself.".into()
+            "Fix the cause above. The call is retried automatically.".into()
         }
         Wait::ExternalAttacher => "If this lasts, read the log of the driver's attacher.".into(),
         Wait::OtherFinalizer => "Find the program that owns the other finalizer on the VolumeAttachment.".into(),

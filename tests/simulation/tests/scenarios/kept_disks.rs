@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// `v` is mounted and between two VolumeAttachments, and one under another spelling is being
+/// `v` is mounted and between two VolumeAttachments, and one under an alias is being
 /// deleted, when a new process starts.
 #[expect(clippy::unwrap_used, reason = "test code")]
 fn restart_with_a_kept_disk(meanwhile: impl FnOnce(&mut World)) -> World {

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// As [`cluster`], with the iSCSI volume `x`, once no write of an earlier leader can land.
+/// As [`cluster`], with the iSCSI volume `x`, once no write of an earlier leader is in flight.
 fn with_iscsi() -> World {
     let mut world = cluster(ec2());
     world.add_volume("x", iscsi_volume("target"));

@@ -1,4 +1,4 @@
-//! Whose word counts for a machine: which kubelet's for an unmount, and which disks' for a fence.
+//! Which kubelet's report counts for an unmount, and which disks count for a fence.
 
 use super::*;
 
