@@ -46,7 +46,7 @@ pub(crate) async fn serve(
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
         .with_state(Sources { probes, metrics, contacts });
-    let listeners = listen(address, ipv4_twin(address))
+    let listeners = listen(address, ipv4_counterpart(address))
         .await
         .with_context(|| format!("--http-endpoint: cannot listen on {address}"))?;
     for listener in listeners {
@@ -57,15 +57,15 @@ pub(crate) async fn serve(
 }
 
 /// `[::]` usually takes IPv4 too, but not on every host, and some hosts have no IPv6.
-fn ipv4_twin(address: SocketAddr) -> Option<SocketAddr> {
+fn ipv4_counterpart(address: SocketAddr) -> Option<SocketAddr> {
     (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into())
 }
 
 /// Either of the two addresses is enough.
-async fn listen(address: SocketAddr, twin: Option<SocketAddr>) -> io::Result<Vec<TcpListener>> {
+async fn listen(address: SocketAddr, ipv4: Option<SocketAddr>) -> io::Result<Vec<TcpListener>> {
     let first = TcpListener::bind(address).await;
-    let Some(twin) = twin else { return Ok(vec![first?]) };
-    match (first, TcpListener::bind(twin).await) {
+    let Some(ipv4) = ipv4 else { return Ok(vec![first?]) };
+    match (first, TcpListener::bind(ipv4).await) {
         (Err(_), Err(error)) => Err(error),
         (first, second) => Ok(first.into_iter().chain(second).collect()),
     }
@@ -123,10 +123,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_every_interface_has_an_ipv4_twin() {
-        let twin = |address: &str| ipv4_twin(address.parse().unwrap());
-        assert_eq!(twin("[::]:8080"), "0.0.0.0:8080".parse().ok());
-        assert_eq!([twin("[::1]:8080"), twin("0.0.0.0:8080")], [None, None]);
+    fn only_the_unspecified_address_has_an_ipv4_counterpart() {
+        let ipv4 = |address: &str| ipv4_counterpart(address.parse().unwrap());
+        assert_eq!(ipv4("[::]:8080"), "0.0.0.0:8080".parse().ok());
+        assert_eq!([ipv4("[::1]:8080"), ipv4("0.0.0.0:8080")], [None, None]);
     }
 
     #[tokio::test]
@@ -134,7 +134,7 @@ mod tests {
         let free = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let holder = TcpListener::bind(free).await.unwrap();
         let taken = holder.local_addr().unwrap();
-        let count = async |first, twin| listen(first, twin).await.ok().map(|all| all.len());
+        let count = async |first, ipv4| listen(first, ipv4).await.ok().map(|all| all.len());
         assert_eq!(count(free, Some(free)).await, Some(2));
         assert_eq!(count(free, Some(taken)).await, Some(1));
         assert_eq!(count(taken, Some(free)).await, Some(1));

@@ -123,11 +123,12 @@ async fn a_device_name_stays_with_its_disk_while_that_is_pulled_out() {
     let (gce, scene) = start().await;
     let _stock = scene.plane.controller_manager(&[STOCK_CONTROLLER]);
     let (berth, node) = (scene.berth(&["--mode=attacher"]).await, scene.node("n1").await);
-    let namesake = async |name, project| {
+    let disk_named_data = async |name, project| {
         let disk = gce.add_disk_with(PdSpec { name: Some("data"), project, ..PdSpec::default() });
         scene.volume_of(scene.cloud(), name, disk, false).await
     };
-    let (ours, theirs) = (namesake("ours", Gce::PROJECT).await, namesake("theirs", "other").await);
+    let (ours, theirs) =
+        (disk_named_data("ours", Gce::PROJECT).await, disk_named_data("theirs", "other").await);
     scene.run_pod("ours", &node, &ours).await;
     scene.annotate(PVS, "ours", "berth/paused", Some("true")).await;
     gce.detach_by_hand(&node.machine, &ours.disk);

@@ -4,9 +4,9 @@ use berth_tests::paths::*;
 use berth_tests::{Node, Scene, eventually};
 use serde_json::json;
 
-on_every_cloud!(a_disk_pulled_out_in_the_cloud_is_attached_again_and_its_pod_is_told);
+on_every_cloud!(a_disk_pulled_out_in_the_cloud_is_attached_again_and_its_pod_is_warned);
 
-async fn a_disk_pulled_out_in_the_cloud_is_attached_again_and_its_pod_is_told(scene: Scene) {
+async fn a_disk_pulled_out_in_the_cloud_is_attached_again_and_its_pod_is_warned(scene: Scene) {
     let berth = scene.berth(&[]).await;
     let (node, _, volume) = scene.base().await;
     scene.cloud().detach_by_hand(&node.machine, &volume.disk);

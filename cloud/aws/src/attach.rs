@@ -147,10 +147,10 @@ impl Attaching<'_> {
             else {
                 continue;
             };
-            let ours = volume
+            let this_attachment = volume
                 .on(self.machine)
                 .filter(|it| it.device == *device && (card.is_none() || it.card == card));
-            match ours.map(|attachment| {
+            match this_attachment.map(|attachment| {
                 (attachment.phase, attachment.age().saturating_sub(skew).max(started.elapsed()))
             }) {
                 Some((Phase::Attached, _)) => return Err(Outcome::Attached(device.clone()).into()),

@@ -36,7 +36,7 @@ static NAMES: LazyLock<Vec<Device>> = LazyLock::new(|| {
 });
 
 #[derive(Default)]
-pub(crate) struct DeviceBook(Mutex<HashMap<MachineId, HashMap<Device, Use>>>);
+pub(crate) struct DeviceAllocator(Mutex<HashMap<MachineId, HashMap<Device, Use>>>);
 
 #[derive(Clone, Copy)]
 struct Use {
@@ -57,13 +57,13 @@ enum State {
 
 /// A name and card that no other attach gets until this is dropped.
 pub(crate) struct Placement<'a> {
-    book: &'a DeviceBook,
+    allocator: &'a DeviceAllocator,
     machine: &'a MachineId,
     pub device: Device,
     pub card: Option<i32>,
 }
 
-impl DeviceBook {
+impl DeviceAllocator {
     pub(crate) fn place<'a>(
         &'a self,
         machine: &'a MachineId,
@@ -71,8 +71,8 @@ impl DeviceBook {
         reserved: &BTreeSet<Device>,
         Hardware { cards, is_nitro }: Hardware,
     ) -> Option<Placement<'a>> {
-        let mut book = self.lock();
-        let uses = uses_of(&mut book, machine);
+        let mut machines = self.lock();
+        let uses = uses_of(&mut machines, machine);
         let in_flight = uses.iter().filter_map(|(device, used)| match used.state {
             State::InFlight { card } => Some((device, card)),
             _ => None,
@@ -112,7 +112,7 @@ impl DeviceBook {
         let load = |card: &i32| occupied.iter().filter(|(_, on)| on.unwrap_or(0) == *card).count();
         let card = (0..cards).min_by_key(load).filter(|_| cards > 1);
         uses.insert(device.clone(), Use { at: Instant::now(), state: State::InFlight { card } });
-        Some(Placement { book: self, machine, device: device.clone(), card })
+        Some(Placement { allocator: self, machine, device: device.clone(), card })
     }
 
     pub(crate) fn mark_freed(&self, machine: &MachineId, device: &Device) {
@@ -143,13 +143,13 @@ impl DeviceBook {
 
 /// Adding a machine removes the idle ones, so the map does not grow with a cluster's history.
 fn uses_of<'a>(
-    book: &'a mut HashMap<MachineId, HashMap<Device, Use>>,
+    machines: &'a mut HashMap<MachineId, HashMap<Device, Use>>,
     machine: &MachineId,
 ) -> &'a mut HashMap<Device, Use> {
-    if !book.contains_key(machine) {
-        book.retain(|_, uses| uses.values().any(|used| used.at.elapsed() < REMEMBERED));
+    if !machines.contains_key(machine) {
+        machines.retain(|_, uses| uses.values().any(|used| used.at.elapsed() < REMEMBERED));
     }
-    book.entry(machine.clone()).or_default()
+    machines.entry(machine.clone()).or_default()
 }
 
 fn short_name(device: &Device) -> &str {
@@ -164,8 +164,8 @@ fn xen_slot(device: &Device) -> &str {
 
 impl Drop for Placement<'_> {
     fn drop(&mut self) {
-        let mut book = self.book.lock();
-        let used = book.get_mut(self.machine).and_then(|uses| uses.get_mut(&self.device));
+        let mut machines = self.allocator.lock();
+        let used = machines.get_mut(self.machine).and_then(|uses| uses.get_mut(&self.device));
         if let Some(used) = used.filter(|used| matches!(used.state, State::InFlight { .. })) {
             *used = Use { at: Instant::now(), state: State::Used };
         }

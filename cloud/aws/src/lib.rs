@@ -25,7 +25,7 @@ use berth_state::{Batch, Dialect, DiskId, Failure, Location, MachineId, Power, R
 use futures::future::{join, join_all};
 
 use crate::api::Api;
-use crate::devices::DeviceBook;
+use crate::devices::DeviceAllocator;
 use crate::lookup::Lookup;
 use crate::model::{Instance, Volume};
 
@@ -39,7 +39,7 @@ pub struct Ebs {
     dialect: Arc<ids::EbsDialect>,
     instances: Lookup<MachineId, Instance>,
     volumes: Lookup<DiskId, Volume>,
-    devices: DeviceBook,
+    devices: DeviceAllocator,
     backlogs: Backlogs,
 }
 
@@ -57,7 +57,7 @@ impl Ebs {
                 let api = for_volumes.clone();
                 async move { api.volumes(&ids).await }
             }),
-            devices: DeviceBook::default(),
+            devices: DeviceAllocator::default(),
             backlogs: Backlogs::default(),
             dialect: Arc::new(ids::EbsDialect {
                 region: config.region().map(ToString::to_string).unwrap_or_default(),

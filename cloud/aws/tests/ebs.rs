@@ -259,7 +259,7 @@ async fn a_nitro_instance_takes_every_device_name() {
 }
 
 #[tokio::test]
-async fn a_full_instance_is_reported_in_ec2s_words() {
+async fn a_full_instance_is_reported_with_ec2s_message() {
     let (ec2, fixture, _, disk) = one_of_each().await;
     let message = fixture.why_full(&ec2.add_machine("full", 0), &disk).await;
     assert!(message.contains("AttachmentLimitExceeded: Instance"), "{message}");
@@ -281,7 +281,7 @@ async fn what_aws_manages_is_found_although_the_account_hides_it() {
 }
 
 #[tokio::test]
-async fn no_instance_vouches_for_another() {
+async fn an_instance_id_does_not_name_its_account() {
     let (_, fixture, machine, _) = one_of_each().await;
     assert!(!fixture.provider.dialect().names_account(&fixture.machine_id(&machine)));
 }
@@ -377,7 +377,7 @@ async fn a_wrong_key_is_named_and_proves_nothing() {
 }
 
 #[tokio::test]
-async fn a_terminating_instance_is_polled_until_it_lets_go() {
+async fn a_terminating_instance_is_polled_until_it_releases_the_volume() {
     let (ec2, fixture, machine, _) = one_of_each().await;
     let disk = fixture.disk_on(&machine);
     ec2.set_instance_state(&machine, InstanceState::ShuttingDown);

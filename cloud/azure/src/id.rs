@@ -178,7 +178,7 @@ mod tests {
     }
 
     #[test]
-    fn an_instance_has_one_spelling() {
+    fn an_instance_has_one_canonical_id() {
         for instance in ["012", "+12", "-1", "a", ""] {
             let id = format!("{COMPUTE}/virtualMachineScaleSets/s/virtualMachines/{instance}");
             assert_eq!(VmPath::parse(&id), None, "{instance}");

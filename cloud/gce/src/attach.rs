@@ -7,7 +7,7 @@ use futures::future::try_join;
 use crate::api::{Api, Change, Error, Kind};
 use crate::id::{DiskPath, Handle, InstancePath};
 use crate::model::{Disk, Instance, Mode};
-use crate::{cleanup_label, namesakes, project_number};
+use crate::{ambiguous_zone, cleanup_label, project_number};
 
 pub(crate) async fn attach(
     api: &Api,
@@ -56,7 +56,7 @@ impl Attaching<'_> {
             return Ok(outcome);
         }
         if handle.leaves_zone_open() {
-            namesakes::rule_out(api, disk, *rank).await?;
+            ambiguous_zone::rule_out(api, disk, *rank).await?;
         }
         let force = match self.look(self.work.shared).await? {
             Finding::Decided(outcome) => return Ok(outcome),

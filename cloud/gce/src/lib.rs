@@ -8,6 +8,7 @@
 //!                      └─▶ model, id
 //! ```
 
+mod ambiguous_zone;
 mod api;
 mod attach;
 mod auth;
@@ -16,7 +17,6 @@ mod detach;
 mod dialect;
 mod id;
 mod model;
-mod namesakes;
 mod project_number;
 mod provider;
 mod read;

@@ -59,7 +59,7 @@ struct Waiters {
     arrivals: u64,
     turns: u64,
     by_age: BTreeMap<(Reverse<Urgency>, u64), (usize, oneshot::Sender<Turn>)>,
-    /// The same waiters, sorted by backlog and then by arrival.
+    /// The same waiters, sorted by urgency, then backlog, then arrival.
     by_backlog: BTreeSet<(Reverse<Urgency>, usize, u64)>,
     background_passed_over_since: Option<Instant>,
 }

@@ -33,9 +33,9 @@ impl Suspects {
             let listed = vm.data_disks.iter().filter_map(|entry| entry.disk.as_ref());
             self.named.extend(listed.filter(|disk| rejection.names(disk)).cloned());
         }
-        let is_news = self.named.len() > before;
-        self.are_cleared &= !is_news;
-        is_news
+        let is_new_disk = self.named.len() > before;
+        self.are_cleared &= !is_new_disk;
+        is_new_disk
     }
 
     pub(super) fn may_block(&self, vm: &Vm) -> bool {
@@ -70,7 +70,7 @@ impl Suspects {
     fn suspect(&self, vm: &Vm, entry: &DataDisk) -> Option<DiskPath> {
         let disk = entry.disk.as_ref().filter(|disk| match entry.provisioning {
             Some(provisioning) => provisioning == Provisioning::Failed,
-            None => self.named.contains(*disk) && !vm.vouches_for(entry),
+            None => self.named.contains(*disk) && !vm.confirms_attached(entry),
         })?;
         DiskPath::parse(disk.as_str())
     }

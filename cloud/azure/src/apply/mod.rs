@@ -240,14 +240,20 @@ impl Job<'_> {
     fn finish(&mut self, outcomes: Vec<(DiskId, Outcome)>) {
         for (disk, outcome) in outcomes {
             for task in self.tasks.extract_if(.., |task| *task.id() == disk) {
-                (self.report)(&disk, self.sender.explain(task.honest(outcome.clone())));
+                (self.report)(
+                    &disk,
+                    self.sender.explain(task.unknown_if_in_doubt(outcome.clone())),
+                );
             }
         }
     }
 
     fn finish_all(&mut self, outcome: &Outcome) {
         for task in self.tasks.drain(..) {
-            (self.report)(task.id(), self.sender.explain(task.honest(outcome.clone())));
+            (self.report)(
+                task.id(),
+                self.sender.explain(task.unknown_if_in_doubt(outcome.clone())),
+            );
         }
     }
 }

@@ -149,8 +149,8 @@ impl<'a> Sender<'a> {
             (Ending::Unseen(failure), Purpose::Work) => Progress::Unseen(failure),
             (Ending::Failed(rejection), Purpose::Remove) => return Err(blocked(plan, &rejection)),
             (Ending::Unseen(failure), Purpose::Remove) => return Err(blocked(plan, &failure)),
-            (Ending::Failed(rejection), _) => return Ok(unmended(plan, &rejection)),
-            (Ending::Unseen(failure), _) => return Ok(unmended(plan, &failure)),
+            (Ending::Failed(rejection), _) => return Ok(failed_cleanup(plan, &rejection)),
+            (Ending::Unseen(failure), _) => return Ok(failed_cleanup(plan, &failure)),
         };
         carried.iter_mut().for_each(|task| task.progress = progress.clone());
         Ok(Vec::new())
@@ -259,7 +259,7 @@ fn blocked(plan: &Plan, cause: &dyn std::fmt::Display) -> Outcome {
     )))
 }
 
-fn unmended(plan: &Plan, cause: &dyn std::fmt::Display) -> Vec<(DiskId, Outcome)> {
+fn failed_cleanup(plan: &Plan, cause: &dyn std::fmt::Display) -> Vec<(DiskId, Outcome)> {
     let failure = Failure::new(format!("a failed update left the disk in the VM's model: {cause}"));
     let outcome = |disk: &DiskId| (disk.clone(), Outcome::Unknown(failure.clone()));
     plan.carried.iter().map(outcome).collect()

@@ -106,8 +106,8 @@ impl<'a> Task<'a> {
         self.in_doubt = is_unfinished || matches!(self.progress, Progress::Unseen(_));
     }
 
-    /// Returns `outcome`, unless an earlier request may still take effect.
-    pub(super) fn honest(&self, outcome: Outcome) -> Outcome {
+    /// Turns a failure into `Unknown` if an earlier request may still take effect.
+    pub(super) fn unknown_if_in_doubt(&self, outcome: Outcome) -> Outcome {
         match outcome {
             Outcome::Attached(_) | Outcome::Detached | Outcome::Unknown(_) => outcome,
             _ if !self.in_doubt => outcome,
@@ -166,7 +166,7 @@ impl<'a> Task<'a> {
 
     fn confirm_attach(&self, entry: &DataDisk, scene: &Scene<'_>) -> Step {
         let has_ended = matches!(self.progress, Progress::Succeeded);
-        if has_ended && !entry.leaving || scene.at_rest && scene.vm.vouches_for(entry) {
+        if has_ended && !entry.leaving || scene.at_rest && scene.vm.confirms_attached(entry) {
             return Step::Done(Outcome::Attached(entry.lun.device()));
         }
         if !scene.at_rest {

@@ -88,7 +88,7 @@ fn no_outcome_promises_an_end_while_the_entry_is_leaving() {
     let detach = detach(false);
     let mut task = task(Wish::Detach(&detach), &[MACHINE]);
     task.observe(&vm("Failed", &[leaving(false)], &[]));
-    assert!(matches!(task.honest(Outcome::NotStopped), Outcome::Unknown(_)));
+    assert!(matches!(task.unknown_if_in_doubt(Outcome::NotStopped), Outcome::Unknown(_)));
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn no_outcome_promises_an_end_while_a_dropped_entry_is_unconfirmed() {
     let mut task = task(Wish::Detach(&detach), &[MACHINE]);
     task.observe(&vm("Updating", &[], &[]));
     let throttled = Outcome::Throttled { retry_after: None };
-    assert!(matches!(task.honest(throttled), Outcome::Unknown(_)));
+    assert!(matches!(task.unknown_if_in_doubt(throttled), Outcome::Unknown(_)));
 }
 
 #[test]

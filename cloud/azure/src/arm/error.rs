@@ -232,7 +232,7 @@ mod tests {
     }
 
     #[test]
-    fn only_arms_own_word_makes_a_resource_missing() {
+    fn only_arms_own_error_code_makes_a_resource_missing() {
         assert!(rejection(404, "ResourceNotFound", "").is_not_found());
         assert!(!rejection(404, "SubscriptionNotFound", "").is_not_found());
         assert!(!rejection(403, "NotFound", "").is_not_found());

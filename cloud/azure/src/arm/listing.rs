@@ -20,7 +20,7 @@ const MAX_PAGES: u32 = 500;
 /// Ten times the largest page that Azure is known to send.
 const MAX_VMS_IN_A_PAGE: usize = 10_000;
 const LONGEST_LISTING: Duration = Duration::from_secs(600);
-/// The time limit of a listing, and so the greatest age of its first page.
+/// Short, because the first page is this old when the caller gets it.
 const LONGEST_GLANCE: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
@@ -43,7 +43,7 @@ struct Census<'a, T> {
     parse: fn(&[u8]) -> serde_json::Result<T>,
     found: HashMap<VmPath, Result<T, ArmError>>,
     /// An entry had no readable ID, so it may be any of the VMs that seem to be missing.
-    has_stranger: bool,
+    has_unidentified_vm: bool,
     /// The count includes the page that is being requested.
     pages: u32,
 }
@@ -144,7 +144,7 @@ impl Arm {
 impl<'a, T: Clone> Census<'a, T> {
     fn new(vms: &'a [VmPath], parse: fn(&[u8]) -> serde_json::Result<T>) -> Self {
         let wanted = vms.iter().collect();
-        Self { wanted, parse, found: HashMap::new(), has_stranger: false, pages: 0 }
+        Self { wanted, parse, found: HashMap::new(), has_unidentified_vm: false, pages: 0 }
     }
 
     fn count(&mut self, json: &[u8]) {
@@ -156,7 +156,7 @@ impl<'a, T: Clone> Census<'a, T> {
                 self.found.insert(vm, parsed.ok_or_else(|| ArmError::unreadable("the VM")));
             }
             Some(_) => {}
-            None => self.has_stranger = true,
+            None => self.has_unidentified_vm = true,
         }
     }
 
@@ -166,7 +166,7 @@ impl<'a, T: Clone> Census<'a, T> {
 
     fn lookup(&self, vm: &VmPath) -> Lookup<T> {
         match self.found.get(vm) {
-            None if self.has_stranger => Err(ArmError::unreadable("one of the listed VMs")),
+            None if self.has_unidentified_vm => Err(ArmError::unreadable("one of the listed VMs")),
             found => found.cloned().transpose(),
         }
     }

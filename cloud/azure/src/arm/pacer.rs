@@ -55,7 +55,7 @@ impl Pacer {
     }
 
     pub(super) async fn take(&self, key: &Key) -> Result<(), ArmError> {
-        match self.book(key, LONGEST_WAIT) {
+        match self.reserve_token(key, LONGEST_WAIT) {
             Ok(Duration::ZERO) => {}
             Ok(wait) => sleep(wait).await,
             Err(wait) => {
@@ -66,7 +66,7 @@ impl Pacer {
     }
 
     pub(super) fn try_take(&self, key: &Key) -> bool {
-        self.book(key, Duration::ZERO).is_ok()
+        self.reserve_token(key, Duration::ZERO).is_ok()
     }
 
     pub(super) fn is_ready(&self, key: &Key) -> bool {
@@ -95,7 +95,7 @@ impl Pacer {
     }
 
     /// Takes a token unless the wait for it is too long. Either way, says how long that is.
-    fn book(&self, key: &Key, longest: Duration) -> Result<Duration, Duration> {
+    fn reserve_token(&self, key: &Key, longest: Duration) -> Result<Duration, Duration> {
         let mut ledger = lock(&self.ledger);
         let usage = ledger.usage_of(key);
         let wait = self.wait(key.0, usage);
@@ -166,7 +166,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn without_a_budget_only_azures_own_word_holds_a_call() {
+    async fn without_a_budget_only_azures_throttling_delays_a_call() {
         let pacer = Pacer::new(BudgetSettings { enabled: false, ..BudgetSettings::default() });
         assert!((0..100).all(|_| pacer.try_take(&updates("a"))));
 

@@ -81,19 +81,19 @@ impl Vm {
 
     /// Whether the disk is really there. A VM can be `Failed` for months over something else, such
     /// as an extension; then the disk's own status decides.
-    pub(crate) fn vouches_for(&self, entry: &DataDisk) -> bool {
-        let witnesses = [Some(self.provisioning), entry.provisioning];
-        !entry.leaving && witnesses.contains(&Some(Provisioning::Succeeded))
+    pub(crate) fn confirms_attached(&self, entry: &DataDisk) -> bool {
+        let provisioning_states = [Some(self.provisioning), entry.provisioning];
+        !entry.leaving && provisioning_states.contains(&Some(Provisioning::Succeeded))
     }
 
     /// Whether any disk may be arriving or leaving. One without a status may be; a failed one is not.
     pub(crate) fn may_be_moving_disks(&self) -> bool {
         let has_failed = |entry: &DataDisk| entry.provisioning == Some(Provisioning::Failed);
-        self.data_disks.iter().any(|entry| !self.vouches_for(entry) && !has_failed(entry))
+        self.data_disks.iter().any(|entry| !self.confirms_attached(entry) && !has_failed(entry))
     }
 
     pub(crate) fn is_settled(&self, entry: &DataDisk) -> bool {
-        self.is_idle() && self.vouches_for(entry)
+        self.is_idle() && self.confirms_attached(entry)
     }
 
     pub(crate) fn slots(&self) -> Vec<Slot> {

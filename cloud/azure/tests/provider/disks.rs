@@ -110,7 +110,7 @@ async fn a_race_for_a_shared_disk_with_shares_left_is_not_a_holder() {
 }
 
 #[tokio::test]
-async fn a_full_vm_is_reported_in_azures_words() {
+async fn a_full_vm_is_reported_with_azures_message() {
     let azure = Azure::plain().await;
     let message = azure.why_full(&azure.node(0), &azure.arm.add_disk()).await;
     assert!(message.contains("attached to a VM of this size is 0"), "{message}");

@@ -31,7 +31,7 @@ async fn a_node_gets_its_disk_on_the_vm_of_its_name() {
 }
 
 #[tokio::test]
-async fn other_vms_do_not_vouch_for_one_that_only_a_name_points_to() {
+async fn finding_other_vms_does_not_prove_that_one_guessed_by_name_is_gone() {
     let azure = with_vm_type("").await;
     let (vm, dialect) = (azure.arm.add_machine("n1", 8), azure.provider.dialect());
     let guessed = without_provider_id(&azure, "n1").unwrap();
@@ -58,13 +58,13 @@ async fn a_node_that_registers_again_is_not_moved_to_the_vm_of_its_name() {
     let register_on = |vm: &Machine| {
         dialect.machine(&"n1".into(), Some(&vm.provider_id.as_str().into())).unwrap()
     };
-    let [namesake, own] = ["n1", "flex_1a2b3c4d"].map(|name| azure.arm.add_machine(name, 8));
+    let [same_named, own] = ["n1", "flex_1a2b3c4d"].map(|name| azure.arm.add_machine(name, 8));
 
     register_on(&own);
     let refusal = without_provider_id(&azure, "n1").unwrap_err();
     assert!(refusal.0.contains("set the providerID"), "{refusal}");
 
-    let machine = register_on(&namesake);
+    let machine = register_on(&same_named);
     assert_eq!(without_provider_id(&azure, "n1"), Ok(machine));
 }
 

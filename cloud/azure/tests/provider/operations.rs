@@ -31,7 +31,7 @@ async fn a_failed_attach_gives_azures_reason_and_leaves_no_entry() {
 }
 
 #[tokio::test]
-async fn an_attach_that_lands_in_a_failed_operation_is_kept() {
+async fn an_attach_that_takes_effect_in_a_failed_operation_is_kept() {
     in_every_azure(async |azure| {
         let (node, disk) = (azure.node(8), azure.arm.add_disk());
         azure.arm.fail_next_operation(&node, failure("VMExtensionProvisioningError", true));
@@ -47,7 +47,7 @@ async fn an_attach_that_lands_in_a_failed_operation_is_kept() {
 }
 
 #[tokio::test]
-async fn a_preempted_attach_that_did_not_land_is_sent_again() {
+async fn a_preempted_attach_that_took_no_effect_is_sent_again() {
     let azure = Azure::plain().await;
     let (node, disk) = (azure.node(8), azure.arm.add_disk());
     azure.arm.fail_next_operation(&node, failure("OperationPreempted", false));

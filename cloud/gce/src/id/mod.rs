@@ -169,7 +169,7 @@ impl Handle {
     /// The path of `disk` with the project number that this handle has, if it has one.
     pub(crate) fn by_project_number(&self, disk: &DiskPath) -> Option<DiskPath> {
         let project = Project(self.project_number?.to_string());
-        Some(disk.namesake_in(Scope { project, location: disk.scope.location.clone() }))
+        Some(disk.with_scope(Scope { project, location: disk.scope.location.clone() }))
     }
 
     pub(crate) fn leaves_zone_open(&self) -> bool {
@@ -222,7 +222,7 @@ impl DiskPath {
         Self::parse(path_of(link)).ok()
     }
 
-    pub(crate) fn namesake_in(&self, scope: Scope) -> Self {
+    pub(crate) fn with_scope(&self, scope: Scope) -> Self {
         Self { scope, name: self.name.clone() }
     }
 

@@ -5,7 +5,7 @@ use berth_state::{Location, Outcome, Reading};
 
 use crate::support::{Google, assert_refused};
 
-fn namesakes(google: &Google) -> [Disk; 2] {
+fn same_named_disks(google: &Google) -> [Disk; 2] {
     [Gce::PROJECT, "another-project"].map(|project| {
         google.gce.add_disk_with(PdSpec { name: Some("data"), project, ..PdSpec::default() })
     })
@@ -43,9 +43,9 @@ async fn readers_share_a_disk_and_keep_a_writer_out() {
 }
 
 #[tokio::test]
-async fn a_namesake_from_another_project_is_neither_taken_for_the_disk_nor_detached() {
+async fn a_same_named_disk_from_another_project_is_neither_taken_for_the_disk_nor_detached() {
     let google = Google::start().await;
-    let (node, [ours, theirs]) = (google.node("node"), namesakes(&google));
+    let (node, [ours, theirs]) = (google.node("node"), same_named_disks(&google));
     assert_eq!(google.attach(&node, &theirs).await, Outcome::Attached("data".into()));
     google.gce.take_calls();
 
@@ -60,7 +60,7 @@ async fn a_namesake_from_another_project_is_neither_taken_for_the_disk_nor_detac
 #[tokio::test]
 async fn a_reserved_device_name_goes_only_to_the_disk_that_had_it() {
     let google = Google::start().await;
-    let (node, [disk, _]) = (google.node("node"), namesakes(&google));
+    let (node, [disk, _]) = (google.node("node"), same_named_disks(&google));
     let mut batch = google.batch(&node, &[disk], &[]);
     batch.reserved.insert("data".into());
     assert_refused(&google.apply_one(&batch).await, "belongs to another volume");
@@ -101,7 +101,7 @@ async fn a_disk_is_taken_by_force_only_from_a_holder_that_is_named() {
 }
 
 #[tokio::test]
-async fn a_full_instance_is_reported_in_compute_engines_words() {
+async fn a_full_instance_is_reported_with_compute_engines_message() {
     let google = Google::start().await;
     let message = google.why_full(&google.gce.add_machine("full", 0), &google.gce.add_disk()).await;
     assert!(message.contains("Exceeded limit 'maximum_persistent_disks'"), "{message}");

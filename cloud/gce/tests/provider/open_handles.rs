@@ -21,13 +21,13 @@ async fn attach_as(google: &Google, node: &Machine, disk: &Disk, handle: &str) -
 async fn a_name_without_a_zone_is_refused_if_two_zones_have_it() {
     let google = Google::start().await;
     let (node, disk) = (google.node("node"), data_in(&google, Gce::ZONE));
-    let namesake = data_in(&google, Gce::ZONES[2]);
-    assert_refused(&attach_as(&google, &node, &disk, NO_ZONE).await, &namesake.handle);
+    let same_named = data_in(&google, Gce::ZONES[2]);
+    assert_refused(&attach_as(&google, &node, &disk, NO_ZONE).await, &same_named.handle);
 
     // Nor is it adopted, or reported as held, which could start its recovery.
     google.gce.attach_by_hand(&node, &disk, None).unwrap();
     for node in [node, google.node("other")] {
-        assert_refused(&attach_as(&google, &node, &disk, NO_ZONE).await, &namesake.handle);
+        assert_refused(&attach_as(&google, &node, &disk, NO_ZONE).await, &same_named.handle);
     }
     assert!(google.mutations().is_empty());
 }

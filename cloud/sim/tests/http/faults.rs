@@ -52,7 +52,7 @@ async fn a_lost_reply_still_takes_effect() {
 }
 
 #[tokio::test]
-async fn a_delayed_request_lands_after_its_client_has_gone() {
+async fn a_delayed_request_takes_effect_after_its_client_has_gone() {
     let ec2 = Ec2::start().await.unwrap();
     let (machine, disk) = (ec2.add_machine("a", 1), ec2.add_disk());
     ec2.hold_operations(true);

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const SPELLINGS: [(Flavor, &str, &str); 4] = [
+const HANDLE_ALIASES: [(Flavor, &str, &str); 4] = [
     (Flavor::Names, "v", "V"),
     (Flavor::Luns, "v", "V"),
     (Flavor::Fixed, "v", "open-v"),
@@ -19,8 +19,8 @@ fn mounted_as(setup: Setup, old: &str, new: &str) -> World {
 }
 
 #[test]
-fn a_disk_stays_attached_while_its_handle_changes_spelling() {
-    for (flavor, old, new) in SPELLINGS {
+fn a_disk_stays_attached_while_its_handle_changes_to_an_alias() {
+    for (flavor, old, new) in HANDLE_ALIASES {
         for mode in [Mode::Controller, Mode::Attacher] {
             // Kubelet reports both names for a while, or is done before Berth starts.
             for downtime in [1, 60] {
@@ -39,7 +39,7 @@ fn a_disk_stays_attached_while_its_handle_changes_spelling() {
 
 #[test]
 fn a_disk_is_detached_with_the_last_of_its_names() {
-    for (flavor, old, new) in SPELLINGS {
+    for (flavor, old, new) in HANDLE_ALIASES {
         let mut world = mounted_as(Setup { flavor, ..ec2() }, old, new);
         mount(&mut world, "q", "new");
         world.delete_pod("p");

@@ -35,7 +35,7 @@ fn disks_that_were_lost_together_each_get_their_old_lun() {
 }
 
 #[test]
-fn a_node_made_again_is_told_only_of_disks_that_the_cloud_confirms() {
+fn a_node_made_again_lists_only_disks_that_the_cloud_confirms() {
     let mut world = base(unverified(azure()));
     world.detach_by_hand("i1", "v");
     world.api.nodes.remove(&"n1".into());

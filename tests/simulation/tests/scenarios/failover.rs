@@ -103,7 +103,7 @@ fn a_failed_read_or_a_wrong_account_does_not_count_as_gone() {
 }
 
 #[test]
-fn a_machine_that_takes_over_a_node_does_not_speak_for_the_old_one() {
+fn a_machine_that_takes_over_a_node_proves_nothing_about_the_old_one() {
     for (node_is_deleted, berth_restarts) in [(true, false), (false, false), (false, true)] {
         let mut world = base(ec2());
         world.set_partitioned("i1", true);

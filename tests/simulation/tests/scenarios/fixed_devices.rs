@@ -11,7 +11,7 @@ fn has_tried(world: &World, disk: &str) -> bool {
 }
 
 #[test]
-fn a_namesake_waits_without_calls_and_follows_at_once() {
+fn a_disk_whose_device_name_is_taken_waits_without_calls_and_follows_at_once() {
     for mode in [Mode::Controller, Mode::Attacher] {
         let mut world = base(gce(mode));
         world.add_disk("other-v");
@@ -25,7 +25,7 @@ fn a_namesake_waits_without_calls_and_follows_at_once() {
 }
 
 #[test]
-fn a_namesake_waits_for_a_lost_detach_that_names_its_device() {
+fn a_same_named_disk_waits_for_a_lost_detach_that_names_its_device() {
     let mut world = cluster(gce(Mode::Controller));
     world.add_disk("other-v");
     world.start_pod("p", "n1", &["v"]);
@@ -41,7 +41,7 @@ fn a_namesake_waits_for_a_lost_detach_that_names_its_device() {
 }
 
 #[test]
-fn a_lost_disk_goes_before_its_namesake_wherever_it_was_last_seen() {
+fn a_lost_disk_goes_before_a_same_named_disk_wherever_it_was_last_seen() {
     for mode in [Mode::Controller, Mode::Attacher] {
         let mut world = base(gce(mode));
         world.add_disk("other-v");
@@ -66,7 +66,7 @@ fn disks_that_were_swapped_and_then_detached_get_their_own_names_back() {
 }
 
 #[test]
-fn a_namesake_attached_by_hand_is_not_published_beside_a_repair() {
+fn a_same_named_disk_attached_by_hand_is_not_published_during_a_repair() {
     let mut world = base(gce(Mode::Attacher));
     world.add_disk("other-v");
     world.start_pod("q", "n1", &["other-v"]);
@@ -100,7 +100,7 @@ fn a_disk_is_shared_only_if_its_open_handle_agrees() {
 }
 
 #[test]
-fn an_old_power_reading_leaves_no_mounted_disk_to_another_spelling() {
+fn an_old_power_reading_leaves_no_mounted_disk_to_an_alias() {
     let mut world = cluster(Setup { stock_attacher: true, ..gce(Mode::Controller) });
     world.add_disk("open-v");
     world.start_pod("p", "n1", &["v"]);
@@ -122,7 +122,7 @@ fn an_old_power_reading_leaves_no_mounted_disk_to_another_spelling() {
 }
 
 #[test]
-fn a_lost_disk_that_went_to_another_node_leaves_its_device_to_a_namesake() {
+fn a_lost_disk_that_went_to_another_node_leaves_its_device_to_a_same_named_disk() {
     let mut world = base(gce(Mode::Controller));
     world.add_disk("other-v");
     world.start_pod("q", "n1", &["other-v"]);
@@ -137,7 +137,7 @@ fn a_lost_disk_that_went_to_another_node_leaves_its_device_to_a_namesake() {
 }
 
 #[test]
-fn the_end_of_a_pause_reaches_an_inline_volume_of_another_spelling() {
+fn the_end_of_a_pause_reaches_an_inline_volume_that_is_an_alias() {
     let mut world = cluster(unverified(gce(Mode::Controller)));
     world.add_disk("open-x");
     world.start_pod_with("p", "n1", vec![inline(cloud_volume("x"))]);

@@ -85,7 +85,7 @@ fn another_drivers_work_is_not_called_berths() {
 }
 
 #[test]
-fn a_record_to_mend_is_news_only_where_a_pod_waits_for_it() {
+fn a_record_to_fix_is_reported_only_where_a_pod_waits_for_it() {
     let mut world = base(ec2());
     world.api.attachments.edit(&world.attachment_name("n1", "v"), |it| it.finalizer = false);
     assert_eq!(verdict(&world, "n1"), Some(Verdict::Settled));
@@ -117,7 +117,7 @@ fn a_pod_is_followed_to_its_disk_and_its_machine() {
 }
 
 #[test]
-fn an_attachment_whose_volume_cannot_be_told_is_shown() {
+fn an_attachment_that_matches_no_known_volume_is_shown() {
     let mut world = base(in_mode(Mode::Monitor));
     world.api.pvs.set_garbled(&"v".into(), true);
     world.api.nodes.edit(&"n1".into(), |node| node.attached.clear());

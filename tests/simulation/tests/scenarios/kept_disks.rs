@@ -19,14 +19,14 @@ fn restart_with_a_kept_disk(meanwhile: impl FnOnce(&mut World)) -> World {
 }
 
 #[test]
-fn a_kept_disk_passes_to_its_next_attachment_despite_a_restart_and_another_spelling() {
+fn a_kept_disk_passes_to_its_next_attachment_despite_a_restart_and_an_alias() {
     let mut world = restart_with_a_kept_disk(|_| {});
     world.throughout(minutes(4), |w| w.detaches().is_empty());
     assert!(world.attachment("n1", "respelt").is_none() && world.is_mountable("n1", "v"));
 }
 
 #[test]
-fn a_kept_disk_stays_until_it_is_unmounted_despite_a_restart_and_another_spelling() {
+fn a_kept_disk_stays_until_it_is_unmounted_despite_a_restart_and_an_alias() {
     let mut world = restart_with_a_kept_disk(|world| {
         world.set_unmounts_stuck("i1", true);
         world.delete_pod("p");
@@ -37,7 +37,7 @@ fn a_kept_disk_stays_until_it_is_unmounted_despite_a_restart_and_another_spellin
 }
 
 #[test]
-fn a_kept_disk_is_not_detached_by_another_spelling_that_adopts_it_after_a_restart() {
+fn a_kept_disk_is_not_detached_by_an_alias_that_adopts_it_after_a_restart() {
     let mut world = base(in_mode(Mode::Attacher));
     world.add_volume("respelt", cloud_volume("V"));
     world.set_partitioned("i1", true);

@@ -55,7 +55,7 @@ fn until_failed(world: &mut World, test: fn(&AttachmentRequest) -> bool) {
 }
 
 #[test]
-fn a_volume_is_not_listed_again_while_its_deletion_may_land() {
+fn a_volume_is_not_listed_again_while_its_deletion_may_take_effect() {
     let mut world = cluster(ec2());
     world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
     mount(&mut world, "p", "x");
@@ -140,7 +140,7 @@ fn a_disk_whose_finalizer_went_after_the_driver_lease_is_not_forgotten() {
 }
 
 #[test]
-fn a_volume_is_not_withdrawn_for_good_while_a_list_that_names_it_may_land() {
+fn a_volume_is_not_withdrawn_for_good_while_a_list_that_names_it_may_take_effect() {
     let mut world = base(ec2());
     world.start_pod("q", "n1", &["w"]);
     world.within(seconds(20), |w| w.is_mounted("i1", "w"));

@@ -146,7 +146,7 @@ fn an_entry_without_an_attachment_is_kept_until_its_disk_can_be_detached() {
 }
 
 #[test]
-fn a_disk_is_not_detached_while_it_is_mounted_under_another_spelling() {
+fn a_disk_is_not_detached_while_it_is_mounted_under_an_alias() {
     let mut world = base(in_mode(Mode::Attacher));
     world.add_volume("respelt", cloud_volume("V"));
     world.start_pod("q", "n1", &["respelt"]);
@@ -195,7 +195,7 @@ fn a_disk_that_was_left_in_place_is_published_where_the_cloud_has_it_now() {
 }
 
 #[test]
-fn a_dangling_disk_is_not_recovered_on_the_word_of_a_new_boot() {
+fn a_dangling_disk_is_not_recovered_on_the_report_of_a_new_boot() {
     let mut world = base(in_mode(Mode::Attacher));
     world.set_partitioned("i1", true);
     world.delete_pod("p");

@@ -52,7 +52,7 @@ fn a_verification_that_an_attach_overtook_raises_no_doubt() {
 }
 
 #[test]
-fn an_old_word_that_a_machine_is_stopped_frees_no_disk() {
+fn a_stale_report_that_a_machine_is_stopped_frees_no_disk() {
     let mut world = base(ec2());
     mount(&mut world, "q", "w");
     world.set_partitioned("i1", true);

@@ -34,7 +34,7 @@ fn an_unfinished_attach_is_waited_out_and_is_no_repair() {
 }
 
 #[test]
-fn a_full_node_shows_the_disk_absent_only_once_no_earlier_attach_can_land() {
+fn a_full_node_shows_the_disk_absent_only_once_no_earlier_attach_can_take_effect() {
     for (tried_for, detaches) in [(seconds(5), 1), (minutes(3), 0)] {
         let mut world = cluster(unverified(ec2()));
         world.set_capacity(0);
@@ -82,15 +82,15 @@ fn a_stored_settling_time_is_rounded_up() {
     for cause in causes {
         let mut world = cluster(azure());
         cause(&mut world);
-        let may_land_until = world.now() + Flavor::Luns.pacing().settling_time;
+        let settles_at_earliest = world.now() + Flavor::Luns.pacing().settling_time;
         world.run(seconds(10));
         let stored = world.attachment("n1", "v").and_then(|it| it.record.as_ref()?.settles_at);
-        assert!(stored.map(Time::from_unix_seconds) >= Some(may_land_until));
+        assert!(stored.map(Time::from_unix_seconds) >= Some(settles_at_earliest));
     }
 }
 
 #[test]
-fn a_withdrawn_volume_is_not_listed_while_the_last_leaders_deletion_may_land() {
+fn a_withdrawn_volume_is_not_listed_while_the_last_leaders_deletion_may_take_effect() {
     let mut world = cluster(ec2());
     world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
     mount(&mut world, "p", "x");
@@ -124,7 +124,7 @@ fn an_inherited_attachment_that_names_no_machine_is_verified_on_its_nodes() {
 }
 
 #[test]
-fn an_old_deletion_does_not_detach_a_disk_that_is_mounted_under_another_spelling() {
+fn an_old_deletion_does_not_detach_a_disk_that_is_mounted_under_an_alias() {
     for has_attachment in [true, false] {
         let mut world = base(azure());
         world.add_volume("respelt", cloud_volume("V"));

@@ -102,7 +102,7 @@ fn a_new_leader_lists_no_volume_that_the_last_one_may_have_listed_elsewhere() {
 }
 
 #[test]
-fn a_new_leader_does_not_erase_an_entry_that_landed_unseen() {
+fn a_new_leader_does_not_erase_an_entry_that_it_has_not_seen_yet() {
     let mut world = with_iscsi();
     world.restart(seconds(0));
     world.start_pod("p", "n1", &["x", "v"]);
@@ -122,7 +122,7 @@ fn a_shared_volume_does_not_wait_for_earlier_lists() {
 }
 
 #[test]
-fn a_first_entry_waits_while_a_list_without_it_may_land() {
+fn a_first_entry_waits_while_a_list_without_it_may_take_effect() {
     let mut world = with_iscsi();
     world.start_pod("p", "n1", &["v"]);
     world.within(seconds(3), |w| w.published("n1", "v").is_some());
@@ -135,7 +135,7 @@ fn a_first_entry_waits_while_a_list_without_it_may_land() {
 }
 
 #[test]
-fn a_list_that_queued_may_land_for_a_whole_lifetime_after_it_failed() {
+fn a_list_that_queued_may_take_effect_for_a_whole_lifetime_after_it_failed() {
     let mut world = with_iscsi();
     world.start_pod("p", "n1", &["v"]);
     world.within(seconds(3), |w| w.published("n1", "v").is_some());

@@ -187,7 +187,7 @@ fn recover_dangling_takes_a_disk_from_a_running_node() {
 }
 
 #[test]
-fn recovery_reads_the_holders_node_afresh_and_knows_every_spelling() {
+fn recovery_reads_the_holders_node_afresh_and_knows_every_alias() {
     let mut world = recovering();
     world.set_partitioned("i1", true);
     world.stall_node_watch(seconds(20));

@@ -13,7 +13,7 @@ fn two_pvs_with_one_handle_are_one_volume() {
 }
 
 #[test]
-fn two_spellings_of_one_disk_exclude_each_other_and_keep_their_names() {
+fn two_aliases_of_one_disk_exclude_each_other_and_keep_their_names() {
     let mut world = base(azure());
     world.add_volume("respelt", cloud_volume("V"));
     world.start_pod("q", "n2", &["respelt"]);

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn a_new_boot_does_not_speak_for_a_machine_that_its_csinode_does_not_name() {
+fn a_new_boot_proves_nothing_about_a_machine_that_its_csinode_does_not_name() {
     let causes: [fn(&mut Api); 2] = [
         |api| api.csi_nodes.edit(&"n1".into(), |it| it.ids.clear()),
         |api| api.csi_nodes.set_garbled(&"n1".into(), true),

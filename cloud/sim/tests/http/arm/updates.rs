@@ -175,7 +175,7 @@ async fn a_retried_leftover_never_takes_a_disk_that_is_held() {
 }
 
 #[tokio::test]
-async fn a_failed_operation_may_have_landed_in_part_or_in_full() {
+async fn a_failed_operation_may_have_taken_effect_in_part_or_in_full() {
     let azure = Azure::with(|quirks| quirks.bad_disk_spares_batch = true).await;
     let reply = azure.attach(&[&azure.held_disk(), &azure.disk]).await;
     assert_eq!(azure.poll(&reply).await["status"], "Failed");

@@ -94,7 +94,7 @@ async fn a_spent_quota_stops_one_group_in_one_region_until_the_minute_ends() {
 }
 
 #[tokio::test]
-async fn injected_refusals_use_googles_words() {
+async fn injected_refusals_use_googles_messages() {
     let g = Google::start().await;
     for (fault, reason) in [
         (Fault::Forbidden, "403 forbidden"),

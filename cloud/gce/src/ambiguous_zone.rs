@@ -19,7 +19,7 @@ pub(crate) async fn rule_out(api: &Api, disk: &DiskPath, rank: Rank) -> Result<(
     };
     let zones = api.zones_around(&disk.scope, rank).await.map_err(in_doubt)?;
     let others = zones.into_iter().filter(|zone| *zone != disk.scope);
-    let others: Vec<_> = others.map(|zone| disk.namesake_in(zone)).collect();
+    let others: Vec<_> = others.map(|zone| disk.with_scope(zone)).collect();
     // The results are checked in order, so that the same failure always gives the same message.
     let readings = join_all(others.iter().map(|other| api.disk(other, rank))).await;
     for (other, reading) in others.iter().zip(readings) {
