@@ -106,7 +106,7 @@ impl<'a> NodeView<'a> {
     }
 
     /// A node plugin may deregister as its machine shuts down. Then the disks that were attached
-    /// under this very Node and boot still tell the machine, if they agree.
+    /// under this very Node and boot still identify the machine, if they agree.
     fn machine(&self) -> Option<(DriverName, MachineId)> {
         let (driver, machine) = if self.state.has_node_plugin() {
             self.world.node_states.machines_of(self.name).next()?

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_state::{
     Attributes, Backing, Claim, ClaimRef, Csi, CsiDriver, DriverName, Event, NamespacedName,
-    PersistentVolume, PvName, Status, Uid, Volume, VolumeAccess, VolumeHandle, VolumeName, Watch,
+    PersistentVolume, PvName, Uid, Volume, VolumeAccess, VolumeHandle, VolumeName, Watch,
 };
 use serde::Deserialize;
 

@@ -153,7 +153,7 @@ impl Served<'_> {
         }
     }
 
-    /// With the Node gone, neither the next process nor a command could tell the machine.
+    /// With the Node gone, neither the next process nor a command could identify the machine.
     fn binding_to_save(&self) -> Option<&Binding> {
         let (view, pair) = (self.view, self.view.pair);
         let unsaved = view.node.is_none() && pair.may_hold() && self.attachment.record.is_none();
