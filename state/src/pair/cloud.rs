@@ -22,6 +22,8 @@ pub(crate) struct CloudState {
     last_failure: Option<Box<LastFailure>>,
     /// Rule 7: when the last call ended.
     changed_at: Time,
+    /// Rule 3: when the cloud last gave the disk's device.
+    confirmed_at: Time,
     late: LateEffects,
     /// A machine that is being stored in the record, and the disk's state on it.
     next_machine: Option<Box<(MachineId, DiskState)>>,
@@ -87,6 +89,10 @@ impl CloudState {
 
     pub(crate) fn changed_at(&self) -> Time {
         self.changed_at
+    }
+
+    pub(crate) fn confirmed_at(&self) -> Time {
+        self.confirmed_at
     }
 
     pub(crate) fn late_attach_until(&self) -> Time {
@@ -201,13 +207,13 @@ impl CloudState {
         if now < self.late.attach && self.device().is_none() {
             self.late.store_attach();
         }
-        self.on_listed(device);
+        self.on_listed(device, now);
         self.last_failure.take_if(|failure| failure.direction == Direction::Attach);
     }
 
     /// The machine's list of disks has it at this device.
-    pub(crate) fn on_listed(&mut self, device: Device) {
-        self.disk = DiskState::Confirmed(device);
+    pub(crate) fn on_listed(&mut self, device: Device, at: Time) {
+        (self.disk, self.confirmed_at) = (DiskState::Confirmed(device), at);
     }
 
     /// The cloud shows that the disk is off the machine.
@@ -306,7 +312,7 @@ impl CloudState {
     pub(crate) fn trust_record(&mut self) {
         (self.late.attach, self.late.detach) = (Time::EPOCH, Time::EPOCH);
         if let DiskState::Recorded(device) = &self.disk {
-            self.on_listed(device.clone());
+            self.on_listed(device.clone(), self.changed_at);
         }
     }
 }

@@ -122,7 +122,7 @@ impl Pair {
             (DiskState::Absent, _) | (_, Finding::Changing) => false,
             (_, Finding::Differs(_)) => true,
             (_, Finding::Attached(device)) => {
-                self.cloud.on_listed(device);
+                self.cloud.on_listed(device, started);
                 false
             }
         };

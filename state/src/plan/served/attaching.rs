@@ -1,10 +1,15 @@
 //! A wanted disk: from the attach to its entry in `volumesAttached`.
 
+use std::time::Duration;
+
 use super::{Served, pv_not_deleting};
 use crate::machine::Binding;
 use crate::model::{Device, Direction, Status, Wait};
 use crate::pair::DiskState;
 use crate::plan::{Next, Reason, Step, View, delegated};
+
+/// A publication that was held up for longer asks the cloud again.
+const CONFIRMED_FOR: Duration = Duration::from_secs(30);
 
 impl Served<'_> {
     pub(super) fn attach(&self) -> Next {
@@ -88,6 +93,9 @@ impl Served<'_> {
         }
         if !self.view.may_publish(device) {
             return Err(Wait::DeviceContested(device.clone()).into());
+        }
+        if !self.view.before(self.view.pair.cloud.confirmed_at() + CONFIRMED_FOR) {
+            return Err(Wait::Confirming.into());
         }
         let csi = self.view.pair.volume().csi.as_ref();
         let metadata =
