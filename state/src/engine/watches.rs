@@ -252,6 +252,9 @@ impl Engine {
             && view.is_listed();
         let is_newly_attached = has_new_status && attachment.is_some_and(Attachment::is_finished);
         let others_acted = !is_served || !self.leadership.is_leading();
+        if is_replaced {
+            self.reporter.on_attachment_replaced(view.pair);
+        }
 
         self.world.pairs.update(key, |pair| {
             pair.cloud.set_only_listed((pair.cloud.is_only_listed() || was_left) && !has_status);

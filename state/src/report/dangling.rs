@@ -7,6 +7,7 @@ use super::Reporter;
 use super::throttle::EventThrottle;
 use crate::clouds::Cloud;
 use crate::model::{DiskId, Drift, MachineId, Measurement, Note, Slot, Subject, Time};
+use crate::pair::Pair;
 use crate::world::World;
 
 /// Beyond the read lag, this gives a watch time to show the VolumeAttachment of a new attach.
@@ -22,6 +23,14 @@ pub(super) struct Sighting {
 }
 
 impl Reporter {
+    /// Rule 7: the disk had a record, so earlier sightings do not show that it dangles.
+    pub(crate) fn on_attachment_replaced(&mut self, pair: &Pair) {
+        let sightings = pair.driver().and_then(|driver| self.dangling.get_mut(driver));
+        if let Some(disks) = sightings.zip(pair.machine()).and_then(|(all, it)| all.get_mut(it)) {
+            disks.remove(pair.disk());
+        }
+    }
+
     /// `slots` are the machine's disks, from a read that began at `started`.
     pub(crate) fn on_listing(
         &mut self,
