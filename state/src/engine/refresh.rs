@@ -64,7 +64,7 @@ pub(super) fn binding(world: &mut World, key: &PairKey) -> Option<()> {
 fn kubelet(world: &mut World, key: &PairKey, clock: &Clock) -> Option<()> {
     let view = View::new(world, key)?;
     let kubelet = view.kubelet().filter(|it| !view.pair.mount.is_reported_by(it))?;
-    let is_named = view.target().is_ok() && world.csi_nodes.fault(&key.node).is_none();
+    let is_named = view.target().is_ok();
     // Without a provider there is no machine to tell apart from the node's name.
     let is_same_machine = view.cloud().is_none() || (is_named && view.former_machine().is_none());
     let ready_since =

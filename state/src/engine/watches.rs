@@ -163,7 +163,9 @@ impl Engine {
 
     fn find_machines(&mut self, name: &NodeName) {
         let world = &mut self.world;
-        let objects = world.nodes.get(name).zip(world.csi_nodes.get(name));
+        // Rule 6: a CSINode that no longer parses may name another machine by now.
+        let csi_node = world.csi_nodes.get(name).filter(|_| world.csi_nodes.fault(name).is_none());
+        let objects = world.nodes.get(name).zip(csi_node);
         let replacements = world.node_states.find_machines(name, objects, &world.clouds);
         self.verify_soon(replacements);
     }
