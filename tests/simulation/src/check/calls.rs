@@ -75,8 +75,11 @@ impl World {
         let holders = self.cloud.holders(disk).filter(is_other).filter(|it| {
             !take_from.contains(it) && !self.excuse_if_any(self.cause_to_dangle(it, disk))
         });
-        let coming =
-            self.cloud.operations_on(disk).filter(|(it, _)| it.direction == Direction::Attach);
+        // A forced attach waits for one that the cloud has accepted, and then undoes it.
+        let coming = self.cloud.operations_on(disk).filter(|(it, stage)| {
+            let is_undone = *stage == Stage::Running && take_from.contains(&it.machine);
+            it.direction == Direction::Attach && !is_undone
+        });
         let rival = holders.chain(coming.map(|(it, _)| &it.machine).filter(is_other)).find(|it| {
             !self.excuse(Excuse::UnreadableHolder, self.has_nameless_attachment(it, disk))
         });

@@ -32,13 +32,16 @@ excuses! {
     StoppedRecently,
     /// A machine stands for a node that it was behind within 75 s.
     FormerMachine,
+    /// In `attacher` mode Berth deletes a VolumeAttachment that names no machine, because the node's
+    /// last known machine is stopped, until 75 s after a CSINode names another.
+    LastKnownMachine,
     /// A volume with no provider is taken from a mount that is older than the node's next machine.
     MountBeforeReplacement,
     /// A volume with no VolumeAttachment is taken from a deleted Node, until a Node lists it again.
     EntryLostWithNode,
 
-    /// Kubelet mounts a disk that a person put at another's device, until Berth has had one
-    /// successful verification and then 75 s in which nothing kept it from writing.
+    /// Kubelet mounts the wrong disk after a person has moved one of the two, until Berth has had
+    /// one successful verification and then 75 s in which nothing kept it from writing.
     WrongMountBeforeVerification,
     /// The same in `attacher` mode where the device is the disk's name, for as long as the person's
     /// disk stays. Only `attached: false` would stop kubelet, and that mode may not write it.
@@ -66,7 +69,8 @@ excuses! {
     /// A mounted disk leaves a node that its force annotation named within 75 s.
     ForceAnnotation,
     /// A mounted disk leaves a node that was not Ready within 75 s, and where no pod has wanted it
-    /// for six minutes. A pod that stayed for less than 75 s may have gone unseen.
+    /// for six minutes. A pod that stayed for less than 75 s may have gone unseen. In `attacher`
+    /// mode the six minutes count from the deletion of the VolumeAttachment.
     UnmountTimeout,
     /// An attach takes a disk from a holder whose detach failed, within 75 s of a force annotation.
     TakenOver,

@@ -147,6 +147,12 @@ impl World {
             )
     }
 
+    /// The last machine that Berth must have seen a CSINode name, even if that CSINode is gone.
+    pub(super) fn last_known_machine(&self, node: &NodeName) -> Option<MachineId> {
+        let mut states = self.api.csi_nodes.between(node, Time::EPOCH, self.recently()).into_iter();
+        states.rfind(Option::is_some)??.ids.get(CLOUD_DRIVER).map(|id| id.as_str().into())
+    }
+
     pub(super) fn pvs_of(&self, volume: &Volume) -> impl Iterator<Item = PvName> {
         let disk = disk_of(volume);
         let same = move |other: &Volume| {

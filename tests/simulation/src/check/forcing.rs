@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_state::{
-    Action, Attach, AttachmentRequest, CloudRequest, DiskId, Input, MachineId, NodeName,
-    NodeRequest, Outcome, PersistentVolume, Time, Volume, VolumeName,
+    Action, Attach, Attachment, AttachmentRequest, CloudRequest, DiskId, Input, MachineId, Mode,
+    NodeName, NodeRequest, Outcome, PersistentVolume, Time, Volume, VolumeName,
 };
 
 use super::facts::STALEST;
 use super::{Place, Verdict, ensure};
 use crate::berth::LEASE_RENEWAL;
 use crate::cloud::{Operation, disk_of};
+use crate::cluster::attachment_name;
 use crate::time::earlier_by;
 use crate::{Excuse, Rule, World, minutes, seconds};
 
@@ -58,7 +59,7 @@ impl Forcing {
         let was_detach = self.detaching.remove(&place);
         if was_detach && matches!(outcome.outcome, Outcome::Refused(_) | Outcome::Unknown(_)) {
             self.failed_detaches.insert(place);
-        } else {
+        } else if was_detach || matches!(outcome.outcome, Outcome::Attached(_)) {
             self.failed_detaches.remove(&place);
         }
     }
@@ -79,11 +80,18 @@ impl World {
         at: Time,
     ) -> Option<Excuse> {
         let (nodes, since) = (&self.api.nodes, self.since_before(at));
+        let is_overdue = || match self.policy.mode {
+            Mode::Controller => self.may_seem_unwanted_for(node, &volume.name, UNMOUNT_TIMEOUT, at),
+            Mode::Attacher | Mode::Monitor => (self.api.attachment_of(node, &volume.name))
+                .is_some_and(|it| {
+                    it.deleted.is_some_and(|deleted| at >= deleted + UNMOUNT_TIMEOUT)
+                }),
+        };
         let timed_out = || {
             self.policy.force_detach_on_timeout
                 && (disk_of(volume).is_none() || self.policy.force_detach_running)
                 && !nodes.always_since(node, since, |node| node.ready)
-                && self.may_seem_unwanted_for(node, &volume.name, UNMOUNT_TIMEOUT, at)
+                && is_overdue()
         };
         if nodes.ever_since(node, since, |node| node.out_of_service) {
             Some(Excuse::OutOfServiceTaint)
@@ -94,12 +102,14 @@ impl World {
         }
     }
 
-    /// What allowed Berth to take the volume from the node, unless the Node has listed it again.
-    pub(super) fn taken_by_force(&self, node: &NodeName, volume: &VolumeName) -> Option<Excuse> {
-        let (at, excuse) = self.checker.forcing.taken.get(&(node.clone(), volume.clone()))?;
-        let states = self.api.nodes.between(node, *at, self.now()).into_iter();
-        let listed = states.map(|it| it.is_some_and(|it| it.attached.contains_key(volume)));
-        (!listed.skip_while(|listed| *listed).any(|listed| listed)).then_some(*excuse)
+    /// What allowed Berth to take the volume from the node, unless the node has got it back.
+    pub(super) fn taken_by_force(&self, node: &NodeName, volume: &Volume) -> Option<Excuse> {
+        let (at, excuse) = self.checker.forcing.taken.get(&(node.clone(), volume.name.clone()))?;
+        let had_it = match attachment_name(volume, node) {
+            Some(name) => self.api.attachments.spans(&name, |it| it.status.attached),
+            None => self.api.nodes.spans(node, |it| it.attached.contains_key(&volume.name)),
+        };
+        had_it.iter().all(|(from, _)| from <= at).then_some(*excuse)
     }
 
     /// Notes what the action forces, and holds that against `max_forced_nodes`.
@@ -132,9 +142,8 @@ impl World {
     }
 
     fn volumes_taken_by(&self, action: &Action) -> Vec<(NodeName, Volume)> {
-        let of_attachment = |it: &berth_state::Attachment| {
-            (it.node.clone(), Volume::clone(self.api.volume_behind(&it.source)))
-        };
+        let of_attachment =
+            |it: &Attachment| (it.node.clone(), Volume::clone(self.api.volume_behind(&it.source)));
         match action {
             Action::Node(name, NodeRequest::SetAttached { volumes, .. }) => {
                 let listed = self.api.nodes.get(name).into_iter().flat_map(|it| it.attached.keys());

@@ -33,11 +33,15 @@ impl World {
         if disk != found {
             let cannot_unpublish =
                 self.cloud.flavor == Flavor::Fixed && self.policy.mode == Mode::Attacher;
-            let excused = self.placed_by_hand(machine, found).is_some_and(|at| {
-                let unverified = !self.could_correct(machine, volume, at);
-                self.excuse(Excuse::WrongMountBeforeVerification, unverified)
-                    || self.excuse(Excuse::WrongMountAtFixedDevice, cannot_unpublish)
-            });
+            // A late attach can take the device that a person has just freed.
+            let put_there = self.placed_by_hand(machine, found);
+            let changed = put_there.max(self.placed_by_hand(machine, disk));
+            let unverified = changed.is_some_and(|at| !self.could_correct(machine, volume, at));
+            let excused = self.excuse(Excuse::WrongMountBeforeVerification, unverified)
+                || self.excuse(
+                    Excuse::WrongMountAtFixedDevice,
+                    cannot_unpublish && put_there.is_some(),
+                );
             return ensure(
                 excused,
                 Rule::DeviceBelongsToDisk,
@@ -61,7 +65,7 @@ impl World {
             others.filter_map(|(other, it)| Some((other, &it.node, it.mounts.get(&volume.name)?)));
         let rival = rivals.find(|(_, node, mount)| {
             !(self.predates_replacement(node, mount)
-                || self.excuse_if_any(self.taken_by_force(node, &volume.name))
+                || self.excuse_if_any(self.taken_by_force(node, volume))
                 || self
                     .excuse(Excuse::EntryLostWithNode, self.lost_only_record(node, volume, mount)))
         });

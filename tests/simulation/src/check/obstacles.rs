@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use berth_state::{
-    Action, CloudRequest, DiskId, Event, Input, MachineId, Measurement, NodeName, Outcome, Reading,
-    Reply, Role, Scope, Time, Volume,
+    Action, CloudRequest, Dialect, DiskId, Event, Input, MachineId, Measurement, NodeName, Outcome,
+    Reading, Reply, Role, Scope, Time, Volume,
 };
 
 use super::Place;
@@ -67,7 +67,7 @@ impl World {
 
     pub(super) fn note_obstacles_in_input(&mut self, input: &Input) {
         let (now, obstacles) = (self.clock.now(), &mut self.checker.obstacles);
-        let pacing = berth_state::Dialect::pacing(&self.cloud.flavor);
+        let pacing = self.cloud.flavor.pacing();
         match input {
             Input::Event(Event::DriverLease { held, .. }) => {
                 obstacles.acting.set(now, obstacles.leading && *held);
@@ -133,7 +133,7 @@ impl World {
         let calling =
             obstacles.calls.iter().any(|((_, it), at)| Some(it) == disk.as_ref() && *at <= to);
         // A new leader waits for whatever the last one may have sent.
-        let settling_time = berth_state::Dialect::pacing(&self.cloud.flavor).settling_time;
+        let settling_time = self.cloud.flavor.pacing().settling_time;
         let leading_from = earlier_by(from, settling_time + self.read_lag());
         let cached_from = self.since_before(from);
         let node_is_open = || {

@@ -104,7 +104,14 @@ impl World {
         if self.policy.mode == Mode::Attacher {
             let stopped = match self.recorded_machine(attachment) {
                 Some(machine) => self.may_seem_stopped(&machine),
-                None => self.node_may_seem_stopped(node),
+                None => {
+                    let last = self.last_known_machine(node);
+                    self.node_may_seem_stopped(node)
+                        || self.excuse(
+                            Excuse::LastKnownMachine,
+                            last.is_some_and(|it| self.may_seem_stopped(&it)),
+                        )
+                }
             };
             return ensure(
                 stopped

@@ -40,6 +40,11 @@ impl Cloud {
         self.operations.values().filter(move |(operation, _)| operation.disk == *disk)
     }
 
+    pub(super) fn is_being_attached(&self, disk: &DiskId) -> bool {
+        self.operations_on(disk)
+            .any(|(it, stage)| it.direction == Direction::Attach && *stage == Stage::Running)
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         self.operations.is_empty()
     }
@@ -51,6 +56,7 @@ impl Cloud {
         match direction {
             Direction::Attach => {
                 self.slot_of(machine, disk).is_none()
+                    && (take_from.is_empty() || !self.is_being_attached(disk))
                     && self.disk_at(machine, device.as_str()).is_none()
                     && self.refusal(machine, disk, *shared || !take_from.is_empty()).is_none()
             }

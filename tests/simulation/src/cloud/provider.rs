@@ -182,7 +182,10 @@ impl World {
             }
             return self.report(&job, outcome);
         }
-        if self.cloud.is_busy(self.cloud.slots(&job.machine), &job.disk) {
+        let forces = matches!(&job.work, Work::Attach(attach, _) if !attach.take_from.is_empty());
+        if self.cloud.is_busy(self.cloud.slots(&job.machine), &job.disk)
+            || (forces && self.cloud.is_being_attached(&job.disk))
+        {
             return self.after(POLL, move |world| world.work_on(job));
         }
         match self.prepare(&job) {

@@ -94,6 +94,21 @@ pub(super) fn the_timeout_takes_six_minutes(side: Side) -> World {
     world
 }
 
+#[test]
+fn the_attachers_timeout_counts_from_the_deletion() {
+    for side in [Side::Inside, Side::Past] {
+        let mut world = mounted(with(|it| {
+            (it.policy.mode, it.policy.force_detach_running) = (Mode::Attacher, true)
+        }));
+        world.set_partitioned("i1", true);
+        world.api.delete_attachment(&world.attachment_name("n1", "v"));
+        world.run(side.of_shortest(minutes(6)));
+        detach(&mut world);
+        let broken = world.checker.verdict().err().map(|it| it.rule);
+        assert_eq!(broken, (side == Side::Past).then_some(Rule::DetachInOrder));
+    }
+}
+
 pub(super) fn no_disk_is_taken_over_once_the_annotation_is_gone(side: Side) -> World {
     let mut world = mounted(Setup::default());
     world.api.delete_attachment(&world.attachment_name("n1", "v"));

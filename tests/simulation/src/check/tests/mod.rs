@@ -35,6 +35,7 @@ stories! {
     UnreadableHolder, OneWriter: old_news::a_holder_counts_once_its_volume_is_readable,
     StoppedRecently, UnknownIsNotAbsent: old_news::a_machine_that_runs_again_is_not_fenced,
     FormerMachine, UnknownIsNotAbsent: old_news::a_deleted_machine_stops_standing_for_its_node,
+    LastKnownMachine, UnknownIsNotAbsent: old_news::a_new_csi_node_ends_the_last_machines_say,
     MountBeforeReplacement, DetachInOrder: old_news::a_mount_on_the_new_machine_is_guarded,
     EntryLostWithNode, OneWriter: old_news::a_mount_is_guarded_once_the_new_node_lists_it,
     PublishedOnDeletedMachine, PublishOnlyConfirmed: old_news::a_deleted_machine_has_no_devices,

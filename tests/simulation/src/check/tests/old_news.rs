@@ -68,6 +68,23 @@ pub(super) fn a_deleted_machine_stops_standing_for_its_node(side: Side) -> World
     world
 }
 
+pub(super) fn a_new_csi_node_ends_the_last_machines_say(side: Side) -> World {
+    let mut world = mounted(with(|it| it.policy.mode = Mode::Attacher));
+    let (node, name) = (NodeName::new("n1"), world.attachment_name("n1", "v"));
+    world.api.attachments.edit(&name, |it| (it.record, it.node_id) = (None, None));
+    world.set_power("i1", Power::Stopped);
+    world.add_node("n1", "i3");
+    world.set_partitioned("i3", true);
+    world.api.csi_nodes.remove(&node);
+    world.run(minutes(10));
+    world.api.csi_nodes.create(node, CsiNode { ids: [(CLOUD_DRIVER.into(), "i3".into())].into() });
+    world.run(side.of_longest(STALE));
+    world.delete_pod("p");
+    let at = world.api.attachments.revision(&name).unwrap().clone();
+    world.check_action(&Action::Attachment(name, AttachmentRequest::Delete { at }));
+    world
+}
+
 pub(super) fn a_mount_on_the_new_machine_is_guarded(side: Side) -> World {
     let mut world = cluster(Setup::default());
     world.add_volume("f", csi_volume(FOREIGN_DRIVER, "f"));
