@@ -101,3 +101,16 @@ fn a_read_that_began_before_a_refusal_does_not_prompt_the_next_try() {
     world.throughout(minutes(1), |w| w.attaches().len() <= 2);
     assert_eq!(world.attaches().len(), 2);
 }
+
+#[test]
+fn a_device_is_confirmed_again_if_it_could_not_be_published_for_a_while() {
+    let mut world = cluster(unverified(ec2()));
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(1), |w| w.holds("i1", "v"));
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.run(seconds(5));
+    world.detach_by_hand("i1", "v");
+    world.run(minutes(3));
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.within(seconds(30), |w| w.is_mountable("n1", "v"));
+}
