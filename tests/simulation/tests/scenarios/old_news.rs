@@ -114,3 +114,22 @@ fn a_device_is_confirmed_again_if_it_could_not_be_published_for_a_while() {
     world.set_rate(Fault::RefusedRequest, 0.0);
     world.within(seconds(30), |w| w.is_mountable("n1", "v"));
 }
+
+#[test]
+fn two_slow_reads_across_two_detaches_show_no_dangling_disk() {
+    let mut world = base(in_mode(Mode::Monitor));
+    world.set_read_delay(seconds(25));
+    for _ in 0..2 {
+        let sweeps = world.verifications(Scope::Sweep);
+        world.within(seconds(31), |w| w.verifications(Scope::Sweep) > sweeps);
+        world.set_zone_down("i1", false);
+        world.run(millis(100));
+        // No read in between shows that the disk had left.
+        world.set_zone_down("i1", true);
+        world.delete_pod("p");
+        world.run(seconds(70));
+        world.start_pod("p", "n1", &["v"]);
+        world.within(seconds(20), |w| w.is_mounted("i1", "v"));
+    }
+    assert!(!world.measurements().any(|it| matches!(it, Measurement::Disagreement { .. })));
+}
