@@ -139,3 +139,14 @@ fn a_node_that_is_fenced_again_counts_from_its_last_fence() {
     world.throughout(minutes(9), |w| !w.node("n2").fenced);
     world.within(minutes(2), |w| w.node("n2").fenced);
 }
+
+#[test]
+fn a_node_is_not_fenced_for_the_machine_that_its_unreadable_csi_node_once_named() {
+    let mut world = base(with(|policy| policy.fence_nodes = true));
+    world.api.csi_nodes.set_garbled(&"n1".into(), true);
+    world.set_power("i1", Power::Stopped);
+    world.add_node("n1", "i3");
+    world.run(minutes(2));
+    world.set_partitioned("i3", true);
+    world.throughout(minutes(5), |w| !w.node("n1").fenced);
+}
