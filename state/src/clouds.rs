@@ -8,7 +8,7 @@ use crate::model::{
     Attributes, Device, Dialect, DiskId, DriverName, Pacing, Status, Unserved, Volume,
 };
 
-/// A provider's dialect, with the capabilities that it declares.
+/// A provider's dialect, with what follows from it for the reconciler.
 #[derive(Clone)]
 pub(crate) struct Cloud {
     dialect: Arc<dyn Dialect>,

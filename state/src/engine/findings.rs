@@ -19,11 +19,7 @@ pub(super) fn found_at(world: &mut World, queue: &mut WorkQueue, key: &PairKey, 
     world.pairs.update_all(&rivals, Pair::on_other_disk_at_device);
     queue.add_pairs(&rivals);
     // An alias that was refused need wait no longer for a holder or a slot.
-    update_same_disk_and_machine(world, queue, key, |alias| {
-        alias
-            .cloud
-            .retry_now_if(|cause| matches!(cause, Wait::HeldElsewhere(_) | Wait::NodeFull), now);
-    });
+    update_same_disk_and_machine(world, queue, key, |alias| alias.cloud.on_room_freed(now));
     world.pairs.update(key, |pair| pair.on_found(device, now));
 }
 
@@ -31,25 +27,24 @@ pub(super) fn found_at(world: &mut World, queue: &mut WorkQueue, key: &PairKey, 
 pub(super) fn found_absent(world: &mut World, queue: &mut WorkQueue, key: &PairKey) {
     let Some(pair) = world.pairs.get(key) else { return };
     let (was_there, forced) = (*pair.cloud.disk() != DiskState::Absent, pair.work.forced());
-    let for_slot = world.pairs.on_node(&key.node).map(|(key, _)| (key.clone(), true));
-    let for_disk = world.pairs.of_disk(pair.disk()).map(|(key, _)| (key.clone(), false));
-    let others: Vec<_> =
-        for_slot.chain(for_disk).filter(|(other, _)| was_there && other != key).collect();
+    let disk = pair.disk().clone();
     world.pairs.update(key, |pair| pair.cloud.on_absent());
-    for (other, needs_slot) in others {
-        let is_over = |cause: &Wait| {
-            if needs_slot {
-                *cause == Wait::NodeFull
-            } else {
-                matches!(cause, Wait::HeldElsewhere(_))
-            }
-        };
-        if world.pairs.update(&other, |pair| pair.cloud.retry_now_if(is_over, world.now)) {
-            queue.add(Item::Pair(other));
-        }
+    if !was_there {
+        return;
     }
+    let failed_for = |pair: &Pair| pair.cloud.last_failure().map(|it| it.cause.clone());
+    let for_slot =
+        world.pairs.on_node(&key.node).filter(|(_, it)| failed_for(it) == Some(Wait::NodeFull));
+    let for_disk = world
+        .pairs
+        .of_disk(&disk)
+        .filter(|(_, it)| matches!(failed_for(it), Some(Wait::HeldElsewhere(_))));
+    let waiting: Vec<_> =
+        for_slot.chain(for_disk).map(|(it, _)| it.clone()).filter(|it| it != key).collect();
+    world.pairs.update_all(&waiting, |pair| pair.cloud.on_room_freed(world.now));
+    queue.add_pairs(&waiting);
     // A pod that comes back to the node would be given what is left of the mount.
-    if was_there && forced.is_some_and(|force| force != Force::MachineStopped) {
+    if forced.is_some_and(|force| force != Force::MachineStopped) {
         suspect_dead_mount(world, queue, key, None);
     }
 }

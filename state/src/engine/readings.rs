@@ -183,24 +183,24 @@ impl Engine {
         let next_read = now + poll_interval(now.since(view.pair.work.since().unwrap_or(now)));
         world.pairs.update(key, |pair| pair.on_location(location, age, next_read, now));
         let location = location.filter(|_| age != ReadAge::Overtaken)?;
-        match (location, compare_location(expected.as_ref(), location)) {
-            (Location::Elsewhere(holders), _) if !is_bound && age == ReadAge::Current => {
+        let finding = compare_location(expected.as_ref(), location);
+        let agrees = expected.is_some() && matches!(finding, Finding::Attached(_));
+        if age != ReadAge::Current && !agrees {
+            return None;
+        }
+        match location {
+            Location::Elsewhere(holders) if !is_bound => {
                 return self.take_machine_from_disk(key, holders);
             }
             _ if !is_bound => return None,
-            (_, Finding::Attached(device)) if expected.is_some() => {
-                found_at(world, queue, key, device);
-                return Some(());
-            }
-            _ if age != ReadAge::Current => return None,
-            (Location::Here(device), _) => found_at(world, queue, key, device.clone()),
-            (Location::Elsewhere(_), _) => found_absent(world, queue, key),
-            (Location::Changing, _) => {}
+            Location::Here(device) => found_at(world, queue, key, device.clone()),
+            Location::Elsewhere(_) => found_absent(world, queue, key),
+            Location::Changing => {}
         }
-        if !world.duties.attaches {
+        if !world.duties.attaches && !agrees {
             // The stock programs may have begun a detach that the watch has yet to show.
             world.pairs.update(key, |pair| pair.write.require_read());
-        } else if let Finding::Differs(drift) = compare_location(expected.as_ref(), location) {
+        } else if let Finding::Differs(drift) = finding {
             self.on_displaced(key, expected?, drift);
         }
         Some(())

@@ -5,7 +5,7 @@ use super::{Engine, Item, discovery, refresh};
 use crate::clock::Clock;
 use crate::machine::Binding;
 use crate::model::{Action, Batch, Direction, NodeName, NodeRequest, Note, PairKey, Time};
-use crate::pair::{Blocker, Pair};
+use crate::pair::{Blocker, Entry, Pair};
 use crate::plan::{Decision, DetachPermit, Step, View, plan, plan_node};
 
 impl Engine {
@@ -49,7 +49,12 @@ impl Engine {
         let Self { world, queue, reporter, .. } = self;
         let clock = Clock::at(world.now);
         refresh::pair(world, reporter, key, &clock)?;
-        let decision = plan(View::new(world, key)?, &clock);
+        let before = View::new(world, key)?;
+        let decision = plan(before, &clock);
+        // Others may be waiting for the claim that an entry stands for.
+        if before.pair.work.entry() == Entry::List && decision.entry != Entry::List {
+            queue.add_pairs(world.pairs.waiting_for(before.pair));
+        }
         let ended =
             world.pairs.update(key, |it| it.on_decision(decision.goal, decision.entry, world.now));
         world.pairs.set_blocker(key, decision.blocker);
@@ -190,14 +195,14 @@ impl Engine {
                     self.queue.add(Item::Pv(pv.clone()));
                 }
             }
-            Step::Bind(binding) => self.expect_binding(key, binding)?,
+            Step::Bind(binding) => self.note_recovery(key, binding)?,
             Step::Annotate(_) => self.world.limits.annotations.admit(now),
             _ => {}
         }
         Some(())
     }
 
-    fn expect_binding(&mut self, key: &PairKey, Binding { machine, .. }: &Binding) -> Option<()> {
+    fn note_recovery(&mut self, key: &PairKey, Binding { machine, .. }: &Binding) -> Option<()> {
         let view = View::new(&self.world, key)?;
         // Berth binds to a machine other than the node's only because that one holds the disk.
         let is_recovery = !view.target().is_ok_and(|it| it.machine == *machine)
@@ -207,10 +212,10 @@ impl Engine {
                 &view,
                 &Note::Recovering { volume: view.pair.title(), holder: machine.clone() },
             );
+            self.world
+                .pairs
+                .update(key, |pair| pair.write.expect_late_update(None, self.world.now));
         }
-        self.world
-            .pairs
-            .update(key, |pair| pair.on_machine_sent(machine, is_recovery, self.world.now));
         Some(())
     }
 
@@ -226,7 +231,10 @@ impl Engine {
     /// Returns when to look at the node again.
     fn reconcile_node(&mut self, name: &NodeName) -> Option<Time> {
         let Self { world, queue, .. } = self;
-        let decision = plan_node(world, name)?;
+        let decision = match plan_node(world, name) {
+            Ok(decision) => decision,
+            Err(backoff_ends) => return backoff_ends,
+        };
         self.reporter.on_node_decision(world, name, decision.is_fence_held);
         if let Some((driver, machine)) = &decision.power {
             let since = world.node_states.get(name).and_then(|it| it.history.unready_since());

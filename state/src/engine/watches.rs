@@ -35,19 +35,15 @@ impl Engine {
     pub(super) fn on_pv(&mut self, update: Update<PvName, PersistentVolume>) {
         let Self { world, queue, .. } = self;
         for change in world.desired.on_pv(update, &world.clouds) {
-            let of_disks = change.disks.iter().flatten().flat_map(|it| world.pairs.of_disk(it));
-            queue.add_pairs(of_disks.map(|(key, _)| key));
-            queue.add_pairs(
-                change
-                    .device_names
-                    .iter()
-                    .flatten()
-                    .flat_map(|it| world.pairs.with_device_name(it)),
-            );
-            world
-                .attachments
-                .of_pv(&change.name)
-                .for_each(|it| queue.add(Item::Attachment(it.clone())));
+            for disk in change.disks.iter().flatten() {
+                world.pairs.of_disk(disk).for_each(|(key, _)| queue.add_for_pair(world, key));
+            }
+            for name in change.device_names.iter().flatten() {
+                queue.add_pairs(world.pairs.with_device_name(name));
+            }
+            for name in world.attachments.of_pv(&change.name) {
+                queue.add(Item::Attachment(name.clone()));
+            }
             queue.add(Item::Pv(change.name));
         }
     }
@@ -192,26 +188,21 @@ impl Engine {
         name: AttachmentName,
         reply: Reply<AttachmentName, Attachment>,
     ) {
-        let request = self
-            .world
-            .pairs
-            .of_attachment(&name)
-            .and_then(|(key, pair)| Some((key.clone(), pair.write.in_flight()?.about.clone())));
-        let Some((key, about)) = request else { return };
-        let result = match &reply {
-            Reply::Done(_) | Reply::Gone => Ok(()),
-            Reply::Conflict => Err(None),
-            Reply::Failed(failure) => Err(Some(failure.clone())),
-        };
+        let Some((key, pair)) = self.world.pairs.of_attachment(&name) else { return };
+        let Some(request) = pair.write.in_flight() else { return };
+        let (key, about) = (key.clone(), request.about.clone());
+        let is_answered = matches!(reply, Reply::Done(_) | Reply::Gone);
+        let failure =
+            if let Reply::Failed(failure) = &reply { Some(failure.clone()) } else { None };
         let uid = about.as_ref().map(|it| it.uid.clone());
         for delta in self.world.attachments.update(Update::Reply(name.clone(), uid, reply)) {
             self.attachment_changed(&delta);
         }
         let (has_changed, now) =
             (self.world.attachments.revision(&name) != about.as_ref(), self.world.now);
-        self.world.pairs.update(&key, |pair| match result {
-            Ok(()) => pair.on_request_answered(has_changed, now, &mut self.jitter),
-            Err(failure) => pair.on_request_failed(failure, now, &mut self.jitter),
+        self.world.pairs.update(&key, |pair| match is_answered {
+            true => pair.write.on_answered(has_changed, now, &mut self.jitter),
+            false => pair.on_request_failed(failure, now, &mut self.jitter),
         });
         self.queue.add_for_pair(&self.world, &key);
     }
@@ -228,7 +219,9 @@ impl Engine {
             return self.track_attachment(&key, has_new_status);
         }
         // While it matched no volume, it may have stood in the way of a device.
-        if let Some(old) = old.filter(|_| world.attachments.set_unidentified(name, false)) {
+        if world.attachments.set_unidentified(name, false)
+            && let Some(old) = old
+        {
             queue.add_for_node(world, &old.node);
         }
         queue.add(Item::Attachment(name.clone()));

@@ -9,7 +9,7 @@ use crate::model::{
     Attributes, Device, DiskId, DriverName, MachineId, NodeId, ProviderId, VolumeHandle,
 };
 
-/// How one cloud spells its identifiers and paces its operations. Pure: no method does I/O.
+/// How one cloud writes its identifiers and paces its operations. Pure: no method does I/O.
 pub trait Dialect: fmt::Debug + Send + Sync {
     /// The CSI driver whose volumes this cloud holds.
     fn driver(&self) -> DriverName;

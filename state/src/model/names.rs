@@ -60,7 +60,7 @@ names! {
     AttachmentName,
     /// The name of a CSI driver.
     DriverName,
-    /// A CSI `volumeHandle`, in the PersistentVolume's own spelling.
+    /// A CSI `volumeHandle`, as the PersistentVolume writes it.
     VolumeHandle,
     /// The unique name under which a Node's status lists a volume.
     VolumeName,
@@ -72,9 +72,9 @@ names! {
     BootId,
     /// Tells an object from an earlier one of the same name.
     Uid,
-    /// A disk in its provider's canonical spelling: equal disks have equal IDs.
+    /// A disk in its provider's canonical form: equal disks have equal IDs.
     DiskId,
-    /// A machine in its provider's canonical spelling.
+    /// A machine in its provider's canonical form.
     MachineId,
     /// Where a disk appears on a machine: a device name or a LUN.
     Device,

@@ -69,6 +69,7 @@ impl StatusWrite {
 
     /// Whether the list must be written even if the cached Node has the right one.
     pub(crate) fn must_confirm_list(&self, clock: &Clock) -> bool {
+        // Every deadline must reach the clock, so this does not stop at the first that has passed.
         let expired = self.late_entries.values().filter(|until| !clock.before(**until));
         expired.count() > 0 || self.unconfirmed.is_some()
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Inherited, ReadAge};
 use crate::clock::{Backoff, Retry};
 use crate::model::{
-    Batching, Device, Direction, ExplainedOutcome, Failure, Holder, Location, MachineId, Outcome,
-    Pacing, Time, Wait,
+    Batching, Device, Direction, ExplainedOutcome, Failure, Holder, Location, Outcome, Pacing,
+    Time, Wait,
 };
 
 /// A disk's holder is polled, and a retry follows its release. This delay is only the last resort.
@@ -25,8 +25,6 @@ pub(crate) struct CloudState {
     /// Rule 3: when the cloud last gave the disk's device.
     confirmed_at: Time,
     late: LateEffects,
-    /// A machine that is being stored in the record, and the disk's state on it.
-    next_machine: Option<Box<(MachineId, DiskState)>>,
     /// The entry in `volumesAttached` is the only record of the disk.
     is_only_listed: bool,
 }
@@ -242,10 +240,13 @@ impl CloudState {
         }
     }
 
-    /// What made the last call fail may be over. Returns whether the call had that cause.
-    pub(crate) fn retry_now_if(&mut self, is_over: impl Fn(&Wait) -> bool, now: Time) -> bool {
-        let failure = self.last_failure.as_mut().filter(|failure| is_over(&failure.cause));
-        failure.map(|failure| failure.retry.move_to(now)).is_some()
+    /// An attach that was refused because of a holder, or a full node, may work now.
+    pub(crate) fn on_room_freed(&mut self, now: Time) {
+        if let Some(failure) = &mut self.last_failure
+            && matches!(failure.cause, Wait::HeldElsewhere(_) | Wait::NodeFull)
+        {
+            failure.retry.move_to(now);
+        }
     }
 
     /// A read shows who holds the disk, which an attach may be waiting for.
@@ -260,15 +261,9 @@ impl CloudState {
         }
     }
 
-    /// Berth is writing this machine into the record, or has stopped doing so.
-    pub(super) fn expect_machine(&mut self, next: Option<(MachineId, DiskState)>) {
-        self.next_machine = next.map(Box::new);
-    }
-
-    pub(super) fn on_machine_changed(&mut self, machine: &MachineId, now: Time) {
-        let expected = self.next_machine.take().filter(|next| next.0 == *machine);
-        self.disk = expected.map_or(DiskState::Unknown, |next| next.1);
-        (self.last_failure, self.changed_at) = (None, now);
+    pub(super) fn on_machine_changed(&mut self, now: Time) {
+        self.forget_location(now);
+        self.last_failure = None;
     }
 
     pub(super) fn on_only_listed(&mut self, now: Time) {

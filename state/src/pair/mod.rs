@@ -1,7 +1,7 @@
 //! What Berth knows of one volume on one node, beyond what the API objects say.
 //!
 //! Each part owns its facts, and changes them only through its own methods. [`Pairs::update`] is
-//! the one way to call those, and checks the invariants afterwards.
+//! how the engine calls those, and checks the invariants afterwards.
 
 mod check;
 mod cloud;

@@ -39,18 +39,9 @@ impl Pair {
     /// The record is about to bind the pair to this machine.
     pub(crate) fn on_machine_stored(&mut self, machine: &MachineId, now: Time) {
         if self.machine().is_some_and(|bound| bound != machine) {
-            self.cloud.on_machine_changed(machine, now);
+            self.cloud.on_machine_changed(now);
             self.check.on_device_released();
         }
-    }
-
-    /// Berth is writing this machine into the record. In a recovery, it is the disk's holder.
-    pub(crate) fn on_machine_sent(&mut self, machine: &MachineId, is_recovery: bool, now: Time) {
-        if is_recovery {
-            self.write.expect_late_update(None, now);
-        }
-        let disk = if is_recovery { DiskState::Unknown } else { DiskState::Absent };
-        self.cloud.expect_machine(Some((machine.clone(), disk)));
     }
 
     /// The cloud shows the disk at this device.
@@ -80,16 +71,6 @@ impl Pair {
         if let Some(force) = force {
             self.work.on_forced(force);
         }
-    }
-
-    pub(crate) fn on_request_answered(
-        &mut self,
-        has_changed: bool,
-        now: Time,
-        jitter: &mut fastrand::Rng,
-    ) {
-        self.write.on_answered(has_changed, now, jitter);
-        self.cloud.expect_machine(None);
     }
 
     pub(crate) fn on_request_failed(

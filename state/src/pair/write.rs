@@ -106,7 +106,7 @@ impl ApiWrite {
         self.phase = Phase::InFlight(Box::new(Request { about, is_read, sent: now }));
     }
 
-    pub(super) fn expect_late_update(&mut self, device: Option<Device>, now: Time) {
+    pub(crate) fn expect_late_update(&mut self, device: Option<Device>, now: Time) {
         let late = self.late_update.get_or_insert_default();
         late.0.extend(device);
         late.1 = now + WRITE_LIFETIME;

@@ -18,6 +18,8 @@ mod requests;
 mod served;
 mod view;
 
+use std::time::Duration;
+
 pub(crate) use self::decision::{Decision, Step};
 pub(crate) use self::node::plan_node;
 pub(crate) use self::permit::DetachPermit;
@@ -26,6 +28,10 @@ pub(crate) use self::view::View;
 use crate::clock::Clock;
 use crate::model::{Direction, Drift, Wait};
 use crate::pair::{Blocker, DiskState, Entry, Goal};
+
+/// Whatever a pair waits for, it is planned again after this long. That bounds the harm if the end
+/// of its wait should go unnoticed.
+const LONGEST_WAIT_UNSEEN: Duration = Duration::from_secs(30 * 60);
 
 /// A step, or why there is none. This lets the rules be written as a list of `?`.
 type Next = Result<Step, Reason>;
@@ -47,6 +53,9 @@ pub(crate) fn plan(view: View<'_>, clock: &Clock) -> Decision {
     let (step, blocker) = pacing::hold_back(view, step);
     let blocker = blocker.or_else(|| blocker_of(&step));
     let reads = reads::needed(view, &step, frozen.is_some());
+    if let Step::Wait(_) = step {
+        clock.before(view.world.now + LONGEST_WAIT_UNSEEN);
+    }
     Decision {
         goal: goal(view, &step),
         step,

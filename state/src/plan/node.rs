@@ -17,28 +17,27 @@ pub(crate) struct NodeDecision {
     pub wake_at: Option<Time>,
 }
 
-/// `None` while a request is in flight, since its reply brings the next look.
-pub(crate) fn plan_node(world: &World, name: &NodeName) -> Option<NodeDecision> {
-    let state = world.node_states.get(name).filter(|it| it.write.in_flight().is_none())?;
+/// `Err` while the node may have no request, with the end of its backoff if that is the cause.
+pub(crate) fn plan_node(world: &World, name: &NodeName) -> Result<NodeDecision, Option<Time>> {
+    let state =
+        world.node_states.get(name).filter(|it| it.write.in_flight().is_none()).ok_or(None)?;
     let (clock, mut decision) = (Clock::at(world.now), NodeDecision::default());
-    let node = world.nodes.get(name);
-    if !clock.before(state.write.retry_at()) {
-        let needs_read =
-            state.write.is_read_wanted() || (node.is_some() && state.dead_mounts.need_a_read());
-        let writable = node.filter(|it| !it.paused && world.nodes.fault(name).is_none());
-        let view = writable.zip(world.nodes.revision(name)).map(|(node, at)| NodeView {
-            world,
-            name,
-            node,
-            at,
-            state,
-        });
-        // The fence is decided even if another request goes first, so that the power is watched.
-        let fence = view.as_ref().and_then(|view| view.fence(&mut decision));
-        decision.request =
-            needs_read.then_some(NodeRequest::Read).or_else(|| view?.list(&clock)).or(fence);
+    if clock.before(state.write.retry_at()) {
+        return Err(clock.next_deadline());
     }
-    Some(NodeDecision { wake_at: clock.next_deadline(), ..decision })
+    let node = world.nodes.get(name);
+    if let Some(node) = node.filter(|it| !it.paused && world.nodes.fault(name).is_none())
+        && let Some(at) = world.nodes.revision(name)
+    {
+        let view = NodeView { world, name, node, at, state };
+        // The fence is decided even if another request goes first, so that the power is watched.
+        let fence = view.fence(&mut decision);
+        decision.request = view.list(&clock).or(fence);
+    }
+    if state.write.is_read_wanted() || (node.is_some() && state.dead_mounts.need_a_read()) {
+        decision.request = Some(NodeRequest::Read);
+    }
+    Ok(NodeDecision { wake_at: clock.next_deadline(), ..decision })
 }
 
 struct NodeView<'a> {

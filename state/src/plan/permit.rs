@@ -70,7 +70,9 @@ impl<'a> View<'a> {
         let pair = self.pair;
         let (node, since) = match self.detach_permit().ok()? {
             // The deletion timestamp stands for the withdrawal, so the read must come after it.
-            DetachPermit::Unmounted if !self.duties().controls && !pair.mount.is_released() => {
+            DetachPermit::Unmounted
+                if self.duties().serves_stock_controller() && !pair.mount.is_released() =>
+            {
                 (&self.key.node, pair.write.deleting_since()?)
             }
             DetachPermit::Dangling => {

@@ -82,12 +82,12 @@ impl<'a> View<'a> {
         let Some(device_name) = clouds.device_name(self.pair.volume()) else { return Vec::new() };
         let Ok(binding) = self.binding() else { return Vec::new() };
         let means_this_disk = |name: &&PvName| {
-            pvs.get(name)
-                .and_then(PersistentVolume::volume)
-                .map(|it| clouds.disk_of(it))
-                .is_some_and(|named| {
-                    self.complete(&named, &binding.machine) == self.disk_on(&binding.machine)
-                })
+            let Some(volume) = pvs.get(name).and_then(PersistentVolume::volume) else {
+                return false;
+            };
+            let named = clouds.disk_of(volume);
+            self.pair.disk_ids().all(|own| *own != named)
+                && self.complete(&named, &binding.machine) == self.disk_on(&binding.machine)
         };
         pvs.with_device_name(&device_name).filter(means_this_disk).collect()
     }

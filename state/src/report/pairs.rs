@@ -50,27 +50,30 @@ impl Reporter {
 
     /// Sends the events that are due, and returns when the next will be.
     pub(crate) fn remind(&mut self, view: &View<'_>) -> Option<Time> {
-        let (now, volume) = (view.world.now, || view.pair.title());
-        let progress = self.pairs.get_mut(view.key)?;
+        let now = view.world.now;
+        let mut progress = self.pairs.remove(view.key)?;
+        let (mut for_wait, mut for_mount) = (None, None);
         // Neither is Berth's business, and the stock controller says what there is to say.
-        let wait = progress
-            .wait
-            .clone()
-            .filter(|(wait, _)| !matches!(wait, Wait::NodeUnmanaged | Wait::AwaitingAttachment));
-        let for_wait =
-            wait.as_ref().map(|(wait, since)| progress.wait_events.admit_wait(wait, *since, now));
-        let for_mount =
-            view.has_dead_mount().then(|| progress.dead_mount_events.admit("dead-mount", now));
-        if for_mount.is_none() {
+        if let Some((wait, since)) = &progress.wait
+            && !matches!(wait, Wait::NodeUnmanaged | Wait::AwaitingAttachment)
+        {
+            let admission = progress.wait_events.admit_wait(wait, *since, now);
+            if admission.is_due {
+                self.report_wait(view, view.pair.cloud.explain(wait.clone()));
+            }
+            for_wait = Some(admission.ask_again_at);
+        }
+        if view.has_dead_mount() {
+            let admission = progress.dead_mount_events.admit("dead-mount", now);
+            if admission.is_due {
+                self.notify_pods(view, &Note::RestartNeeded { volume: view.pair.title() });
+            }
+            for_mount = Some(admission.ask_again_at);
+        } else {
             progress.dead_mount_events = EventThrottle::default();
         }
-        if let Some((wait, _)) = wait.filter(|_| for_wait.as_ref().is_some_and(|it| it.is_due)) {
-            self.report_wait(view, view.pair.cloud.explain(wait));
-        }
-        if for_mount.as_ref().is_some_and(|it| it.is_due) {
-            self.notify_pods(view, &Note::RestartNeeded { volume: volume() });
-        }
-        for_wait.into_iter().chain(for_mount).map(|it| it.ask_again_at).min()
+        self.pairs.insert(view.key.clone(), progress);
+        for_wait.into_iter().chain(for_mount).min()
     }
 
     /// The new pod may inherit a dead mount, and has not been told.
