@@ -81,6 +81,10 @@ async fn a_move_ends_though_berth_is_killed_in_its_detach_and_in_its_attach() {
 
     cloud.hold_operations(false);
     carries_on(&db, &pod, &second).await;
-    assert!(cluster.api.get(ATTACHMENTS, &db.volume.attachment_name(&first)).await.is_null());
+    // It stays for as long as the killed Berth's detach could still take effect.
+    eventually("the first VolumeAttachment is gone", async || {
+        cluster.api.get(ATTACHMENTS, &db.volume.attachment_name(&first)).await.is_null()
+    })
+    .await;
     assert_eq!(cluster.judge().await, []);
 }

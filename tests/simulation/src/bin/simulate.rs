@@ -75,7 +75,7 @@ fn run_in_order<'scope>(
         let (sender, receiver) = sync_channel(BACKLOG);
         let offsets = (0..count).skip(job).step_by(jobs);
         let mut seeds = offsets.map(move |offset| first.wrapping_add(offset));
-        scope.spawn(move || seeds.try_for_each(|seed| sender.send((seed, run_seed(seed, traced)))));
+        scope.spawn(move || seeds.all(|seed| sender.send((seed, run_seed(seed, traced))).is_ok()));
         receiver
     };
     let receivers: Vec<_> = (0..jobs).map(start_thread).collect();
