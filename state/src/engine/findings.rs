@@ -27,7 +27,7 @@ pub(super) fn found_at(world: &mut World, queue: &mut WorkQueue, key: &PairKey, 
 pub(super) fn found_absent(world: &mut World, queue: &mut WorkQueue, key: &PairKey) {
     let Some(pair) = world.pairs.get(key) else { return };
     let (was_there, forced) = (*pair.cloud.disk() != DiskState::Absent, pair.work.forced());
-    let disk = pair.disk().clone();
+    let (disk, deleting_since) = (pair.disk().clone(), pair.write.deleting_since());
     world.pairs.update(key, |pair| pair.cloud.on_absent());
     if !was_there {
         return;
@@ -43,9 +43,10 @@ pub(super) fn found_absent(world: &mut World, queue: &mut WorkQueue, key: &PairK
         for_slot.chain(for_disk).map(|(it, _)| it.clone()).filter(|it| it != key).collect();
     world.pairs.update_all(&waiting, |pair| pair.cloud.on_room_freed(world.now));
     queue.add_pairs(&waiting);
-    // A pod that comes back to the node would be given what is left of the mount.
+    // A pod that comes back to the node would be given what is left of the mount. Kubelet has
+    // made no new one since the deletion, so a boot after that leaves nothing.
     if forced.is_some_and(|force| force != Force::MachineStopped) {
-        suspect_dead_mount(world, queue, key, None);
+        suspect_dead_mount(world, queue, key, deleting_since);
     }
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct DeadMount {
 #[derive(Clone, Copy)]
 struct Suspicion {
     noticed: Time,
-    /// When the first read that missed the disk began, if it is off the machine.
+    /// From then on kubelet could not mount the disk, if it is off the machine.
     missing_since: Option<Time>,
 }
 

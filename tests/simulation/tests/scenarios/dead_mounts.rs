@@ -141,6 +141,21 @@ fn a_pod_that_returns_to_a_mount_whose_disk_was_forced_off_is_warned() {
 }
 
 #[test]
+fn a_boot_during_a_forced_detach_leaves_no_warning() {
+    let mut world = base(ec2());
+    world.set_unmounts_stuck("i1", true);
+    world.set_duration(Direction::Detach, seconds(40));
+    world.api.pvs.edit(&"v".into(), |pv| pv.force_detach_from = Some("n1".into()));
+    world.delete_pod("p");
+    world.within(seconds(5), |w| !w.detaches().is_empty());
+    world.set_power("i1", Power::Stopped);
+    world.set_power("i1", Power::Running);
+    world.start_pod("p", "n1", &["v"]);
+    world.throughout(minutes(3), |w| !is_warned(w));
+    assert!(world.can_write("i1", "v"));
+}
+
+#[test]
 fn a_warning_that_names_only_pods_is_kept() {
     let mut world = base(ec2());
     world.api.attachments.edit(&world.attachment_name("n1", "v"), |it| {
