@@ -248,8 +248,11 @@ impl Engine {
         }
         match decision.request {
             Some(request) => {
-                if let NodeRequest::SetFence { fenced: true, .. } = request {
-                    world.limits.fences.admit(name, world.now);
+                if let NodeRequest::SetFence { fenced, .. } = request {
+                    self.reporter.on_fence_sent(name, fenced);
+                    if fenced {
+                        world.limits.fences.admit(name, world.now);
+                    }
                 }
                 world.node_states.entry(name).write.on_sent(
                     request.clone(),

@@ -5,7 +5,7 @@ use super::{Engine, Item, discovery};
 use crate::cache::{Delta, Update};
 use crate::model::{
     Attachment, AttachmentName, CsiDriver, CsiNode, DriverName, MachineId, Node, NodeName,
-    NodeRequest, ObjectKind, PairKey, PersistentVolume, PvName, Reply, Status, Watch,
+    ObjectKind, PairKey, PersistentVolume, PvName, Reply, Status, Watch,
 };
 use crate::plan::View;
 
@@ -96,11 +96,7 @@ impl Engine {
         else {
             return;
         };
-        let is_done = matches!(reply, Reply::Done(_));
         let delta = world.nodes.update(Update::Reply(name.clone(), sent.about, reply)).pop();
-        if let (NodeRequest::SetFence { fenced, .. }, true) = (sent.request, is_done) {
-            self.reporter.on_fence_changed(world, name, fenced);
-        }
         match delta {
             Some(delta) => self.node_changed(delta),
             None => {
@@ -144,6 +140,7 @@ impl Engine {
                 .collect();
             world.pairs.update_all(&published, |pair| pair.cloud.require_confirmation());
         }
+        self.reporter.on_node(world, &name);
         self.find_machines(&name);
         if may_have_lost_disks {
             let machines = self.world.node_states.machines_of(&name);

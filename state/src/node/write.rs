@@ -25,7 +25,7 @@ pub(crate) struct StatusWrite {
 
 #[derive(Clone)]
 pub(crate) struct Request {
-    pub request: NodeRequest,
+    request: NodeRequest,
     pub about: Option<Uid>,
     sent: Time,
     /// Whether an earlier list was unconfirmed when it was sent.

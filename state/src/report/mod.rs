@@ -30,6 +30,8 @@ pub(crate) struct Reporter {
     pods: HashMap<NamespacedName, pods::PodWait>,
     /// The nodes whose fence was ever held, and whether it is now.
     fences: HashMap<NodeName, (bool, EventThrottle)>,
+    /// The changes of the taint that were sent, and that the Node does not show yet.
+    sent_fences: HashMap<NodeName, bool>,
     sweeps: BTreeMap<DriverName, LastSweep>,
     dangling: BTreeMap<DriverName, dangling::Sightings>,
 }
@@ -73,9 +75,18 @@ impl Reporter {
         self.notify_pods(view, &note);
     }
 
-    pub(crate) fn on_fence_changed(&mut self, world: &World, node: &NodeName, fenced: bool) {
-        self.measure(Measurement::Fence { node: node.clone(), fenced });
-        self.notify_node(world, node, if fenced { Note::Fenced } else { Note::Unfenced });
+    pub(crate) fn on_fence_sent(&mut self, node: &NodeName, fenced: bool) {
+        self.sent_fences.insert(node.clone(), fenced);
+    }
+
+    /// The Node itself shows that the taint was changed, since the reply may be lost.
+    pub(crate) fn on_node(&mut self, world: &World, node: &NodeName) {
+        let fenced = world.nodes.get(node).is_some_and(|it| it.fenced);
+        if self.sent_fences.get(node) == Some(&fenced) && world.nodes.get(node).is_some() {
+            self.sent_fences.remove(node);
+            self.measure(Measurement::Fence { node: node.clone(), fenced });
+            self.notify_node(world, node, if fenced { Note::Fenced } else { Note::Unfenced });
+        }
     }
 
     pub(crate) fn on_node_decision(&mut self, world: &World, node: &NodeName, is_fence_held: bool) {
@@ -90,6 +101,7 @@ impl Reporter {
 
     pub(crate) fn on_node_forgotten(&mut self, node: &NodeName) {
         self.fences.remove(node);
+        self.sent_fences.remove(node);
     }
 
     pub(crate) fn on_sweep<T>(

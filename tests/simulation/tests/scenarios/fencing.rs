@@ -150,3 +150,13 @@ fn a_node_is_not_fenced_for_the_machine_that_its_unreadable_csi_node_once_named(
     world.set_partitioned("i3", true);
     world.throughout(minutes(5), |w| !w.node("n1").fenced);
 }
+
+#[test]
+fn a_fence_whose_reply_is_lost_is_reported_once() {
+    let mut world = cluster(with(|policy| policy.fence_nodes = true));
+    world.set_rate(Fault::LostReply, 1.0);
+    world.set_power("i1", Power::Stopped);
+    world.within(minutes(2), |w| w.node("n1").fenced);
+    world.run(minutes(1));
+    assert_eq!(world.events("NodeFenced").len(), 1);
+}
