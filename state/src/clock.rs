@@ -52,7 +52,7 @@ impl Backoff {
 }
 
 /// When something that failed may be tried again.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Hash)]
 pub(crate) struct Retry {
     failures: u32,
     at: Time,

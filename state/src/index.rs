@@ -1,13 +1,19 @@
 //! A map to ordered sets. Order keeps a seeded run repeatable.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+#[cfg(not(feature = "fingerprint"))]
+pub(crate) use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
+#[cfg(feature = "fingerprint")]
+pub(crate) use crate::engine::fingerprint::{HashMap, HashSet};
+
 #[derive(Clone)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Index<K, V>(HashMap<K, Values<V>>);
 
 /// Most keys have one value, for which a tree would allocate room for eleven.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 enum Values<V> {
     One(V),
     #[expect(clippy::box_collection, reason = "it halves the size of the usual case")]

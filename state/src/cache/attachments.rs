@@ -8,6 +8,7 @@ use crate::index::Index;
 use crate::model::{Attachment, AttachmentName, NodeName, PvName};
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Attachments {
     cache: Cache<AttachmentName, Attachment>,
     by_node: Index<NodeName, AttachmentName>,

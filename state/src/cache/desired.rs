@@ -1,12 +1,12 @@
 //! Desired state: which pods want which volumes on which nodes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::pvs::{PersistentVolumes, PvChange};
 use super::store::{Cache, Update};
 use crate::clouds::Clouds;
-use crate::index::Index;
+use crate::index::{HashMap, Index};
 use crate::model::{
     Backing, Claim, CsiDriver, DiskId, DriverName, Failure, NamespacedName, NodeName, PairKey,
     PersistentVolume, Pod, PodRef, PodVolume, PvName, Source, Uid, Unresolved, Volume, VolumeName,
@@ -14,6 +14,7 @@ use crate::model::{
 };
 
 #[derive(Clone)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Desired {
     pods: Cache<NamespacedName, Pod>,
     claims: Cache<NamespacedName, Claim>,
@@ -30,7 +31,7 @@ pub(crate) struct Desired {
 }
 
 /// One pod's need for one volume.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Hash)]
 pub(crate) struct Want {
     pub pod: PodRef,
     pub priority: i32,
@@ -39,7 +40,7 @@ pub(crate) struct Want {
 }
 
 /// Where a pod's volumes lead.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) struct Resolution {
     pub pod: PodRef,
     pub node: NodeName,
@@ -49,7 +50,7 @@ pub(crate) struct Resolution {
     pub problems: BTreeMap<usize, Problem>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) struct Problem {
     pub claim: Option<NamespacedName>,
     pub cause: Unresolved,

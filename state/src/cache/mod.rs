@@ -13,7 +13,7 @@ pub(crate) use self::store::{Cache, Delta, Update};
 use crate::model::ObjectKind;
 
 /// The kinds of object whose caches may be far behind.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct LostWatches(BTreeSet<ObjectKind>);
 
 impl LostWatches {

@@ -8,6 +8,7 @@ use crate::index::Index;
 use crate::model::{Device, DiskId, NamespacedName, PersistentVolume, PvName};
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct PersistentVolumes {
     cache: Cache<PvName, PersistentVolume>,
     by_disk: Index<DiskId, PvName>,

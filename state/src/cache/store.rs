@@ -3,12 +3,13 @@
 //! The two sources overtake each other. Versions put them in order, so the cache never goes back
 //! in time and always holds Berth's own finished writes.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 
+use crate::index::HashMap;
 use crate::model::{Failure, Object, Reply, Revision, Uid, Version, Watch};
 
 #[derive(Clone)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Cache<K, T> {
     /// Boxed, since a table may be half empty, and is copied whole when it grows.
     entries: HashMap<K, Box<Entry<T>>>,
@@ -21,14 +22,14 @@ pub(crate) struct Cache<K, T> {
     sync: SyncState,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Hash)]
 enum SyncState {
     AwaitingList,
     Listing,
     Synced,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 struct Entry<T> {
     revision: Revision,
     /// The last content of this UID that parsed.

@@ -13,7 +13,7 @@ const RIVAL_WINDOW: Duration = Duration::from_secs(120);
 const ONE_EDIT: Duration = Duration::from_secs(2);
 const QUIET_BEFORE_RESUMING: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(super) struct Leadership {
     role: Role,
     is_elected: bool,

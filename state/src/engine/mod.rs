@@ -3,6 +3,8 @@
 
 mod discovery;
 mod findings;
+#[cfg(feature = "fingerprint")]
+pub(crate) mod fingerprint;
 mod inspection;
 mod leadership;
 mod outcomes;

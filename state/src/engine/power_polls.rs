@@ -15,10 +15,10 @@ const HURRY_FOR: Duration = Duration::from_secs(5);
 /// Later on, this is still often enough for the answers to confirm each other.
 const MISSING_READ_EVERY: Duration = Duration::from_secs(15);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(super) struct PowerPolls(BTreeMap<DriverName, Schedule>);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 struct Schedule {
     /// When each machine is due, and who waits for it. Whoever still waits after a reading asks again.
     watches: BTreeMap<MachineId, (Time, BTreeSet<Item>)>,

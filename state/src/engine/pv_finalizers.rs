@@ -1,16 +1,16 @@
 //! The stock attacher's finalizer on PersistentVolumes. Berth's own detach does not need the
 //! PersistentVolume, but that attacher's does, should the cluster switch back.
 
-use std::collections::HashMap;
-
 use crate::clock::{Backoff, Retry};
+use crate::index::HashMap;
 use crate::model::{Action, DriverName, PvName, Time, Uid};
 use crate::world::World;
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(super) struct PvFinalizers(HashMap<PvName, Write>);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 struct Write {
     in_flight: Option<Uid>,
     retry: Retry,

@@ -1,7 +1,8 @@
 //! What needs a look now, what needs one later, and whom a change concerns.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use crate::index::HashMap;
 use crate::model::{AttachmentName, DriverName, NamespacedName, NodeName, PairKey, PvName, Time};
 use crate::pair::Blocker;
 use crate::plan::View;
@@ -31,6 +32,7 @@ pub(super) enum Item {
 }
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(super) struct WorkQueue {
     due: BTreeSet<Item>,
     timers: BTreeSet<(Time, Item)>,

@@ -12,10 +12,10 @@ const BETWEEN_TRIGGERED: Duration = Duration::from_secs(1);
 const BETWEEN_HASTENED_SWEEPS: Duration = Duration::from_secs(10);
 const SWEEPS_OFTEN_ENOUGH: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(super) struct Verifications(BTreeMap<DriverName, Schedule>);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 struct Schedule {
     sweep: Run,
     is_hastened: bool,
@@ -24,7 +24,7 @@ struct Schedule {
     triggered_machines: BTreeSet<MachineId>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 struct Run {
     started: Option<Time>,
     is_in_flight: bool,

@@ -2,15 +2,17 @@
 
 mod retries;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use self::retries::Retries;
+use crate::index::HashMap;
 use crate::model::{
     DiskId, FORCED_NODES_WINDOW, MAX_REPAIRS, NodeName, PairKey, Policy, REPAIR_WINDOW, Time,
 };
 
 #[derive(Clone)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Limits {
     pub fences: NodeCap,
     pub timeouts: NodeCap,
@@ -28,7 +30,7 @@ impl Limits {
 }
 
 /// Admits at most a number of different nodes within [`FORCED_NODES_WINDOW`].
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) struct NodeCap {
     limit: usize,
     admitted: BTreeMap<NodeName, Time>,
@@ -66,6 +68,7 @@ impl NodeCap {
 
 /// The recent repairs of each disk. They outlive a pair, which ends with every pod restart.
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Repairs(HashMap<DiskId, Vec<Time>>);
 
 impl Repairs {
@@ -95,7 +98,7 @@ impl Repairs {
 
 /// Inherited VolumeAttachments get Berth's record in rounds, because writes that go together cost
 /// far less processor time than as many that each wake the process.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct Annotations {
     waiting: BTreeSet<PairKey>,
     next_round: Time,

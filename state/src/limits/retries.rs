@@ -1,9 +1,10 @@
 //! Keeps attaches that were refused before from using up the calls that healthy volumes need.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::clock::Retry;
 use crate::clouds::Cloud;
+use crate::index::HashSet;
 use crate::model::{DriverName, MachineId, PairKey, Text, Time};
 
 /// For each account. Each retry that succeeds makes room for one more, so that the end of an outage
@@ -12,9 +13,11 @@ const IN_FLIGHT: usize = 16;
 const MOST_IN_FLIGHT: usize = 1024;
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Retries(BTreeMap<(DriverName, Text), Account>);
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 struct Account {
     in_flight: HashSet<PairKey>,
     extra_room: usize,

@@ -4,10 +4,11 @@
 //! three answers, each asked for after the last: not found, a machine of that account found, and
 //! not found again.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::clouds::Cloud;
+use crate::index::HashSet;
 use crate::model::{DiskId, DriverName, MachineId, Time};
 
 /// The three answers must all come within this time.
@@ -17,13 +18,14 @@ const CONFIRMED_WITHIN: Duration = Duration::from_secs(60);
 type Target = (MachineId, Option<DiskId>);
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Absences {
     misses: BTreeMap<DriverName, BTreeMap<Target, Miss>>,
     /// Only of machines whose ID does not tell their account.
     once_found: BTreeMap<DriverName, HashSet<MachineId>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 struct Miss {
     first_answered: Time,
     confirmed: bool,
@@ -35,7 +37,7 @@ struct Miss {
 }
 
 /// From a request to its answer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) struct Span {
     pub asked: Time,
     pub answered: Time,

@@ -1,14 +1,16 @@
 //! The attaches, detaches and reads of single disks that are under way. Those of one poll are
 //! gathered for each machine, and sent at its end.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use crate::clouds::Cloud;
+use crate::index::HashMap;
 use crate::model::{
     Action, Batch, Batching, CloudRequest, DiskId, DriverName, MachineId, PairKey, Time,
 };
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Calls {
     changes: HashMap<MachineId, BTreeMap<DiskId, (PairKey, Time)>>,
     /// The key has a disk where each disk has a batch of its own.

@@ -13,7 +13,7 @@ use crate::clouds::Cloud;
 use crate::model::{MachineId, NodeId, Reading};
 
 /// A machine, with the node ID by which the driver knows it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Binding {
     pub machine: MachineId,
     pub node_id: NodeId,

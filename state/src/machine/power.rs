@@ -1,10 +1,10 @@
 //! What the clouds have said about the power of machines.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use super::{Absence, Absences, Span, accounts_in};
 use crate::clouds::Cloud;
+use crate::index::HashMap;
 use crate::model::{Failure, Holder, MachineId, Power, Reading, Time};
 
 /// A reading counts for this long. A provider reads once more just before a forced detach.
@@ -16,11 +16,12 @@ const UNCONFIRMED: &str = "the cloud does not find it, and has yet to find anoth
 const NEVER_FOUND: &str = "the cloud does not find it, and never has with these credentials; it may be in another account";
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct PowerStates {
     machines: HashMap<MachineId, Entry>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 struct Entry {
     power: Result<Power, Failure>,
     read: Span,

@@ -27,7 +27,7 @@ pub enum Action {
     Measure(Measurement),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum AttachmentRequest {
     Read,
     /// With a record, also with the stock finalizer and node-id annotation.
@@ -57,7 +57,7 @@ pub enum AttachmentRequest {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum NodeRequest {
     Read,
     /// Replaces `volumesAttached`, only on the Node with this UID.
@@ -74,7 +74,7 @@ pub enum NodeRequest {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum CloudRequest {
     Apply(Batch),
     Verify { scope: Scope, machines: Vec<MachineId> },
@@ -82,7 +82,7 @@ pub enum CloudRequest {
     Power { machines: Vec<MachineId> },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     /// Every machine of the cluster.
     Sweep,
@@ -90,14 +90,14 @@ pub enum Scope {
     Triggered,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {
     Attach,
     Detach,
 }
 
 /// Why a detach does not wait for the unmount.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Force {
     MachineStopped,
     OutOfService,
@@ -153,7 +153,7 @@ pub enum Measurement {
     RoleChanged(Role),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Role {
     #[default]
     Standby,

@@ -9,7 +9,7 @@ use crate::model::VolumeAccess;
 
 /// Sorted by key. Every volume has two such maps of a key or two, and a tree would allocate room
 /// for eleven.
-#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
 pub struct Attributes {
     pairs: Box<[(String, String)]>,

@@ -75,7 +75,7 @@ pub trait Dialect: fmt::Debug + Send + Sync {
 }
 
 /// How a PersistentVolume may be used: its access modes, volume mode and `readOnly`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct VolumeAccess {
     /// ReadWriteOnce or ReadWriteOncePod.
@@ -104,12 +104,12 @@ pub enum Batching {
 }
 
 /// An identifier that a provider does not serve. The text names the form and the cause.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{0}")]
 pub struct Unserved(pub String);
 
 /// Work for one machine. No disk appears twice.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Batch {
     pub machine: MachineId,
     pub attach: Vec<Attach>,
@@ -132,7 +132,7 @@ impl Batch {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attach {
     pub disk: DiskId,
     /// The ID before [`Dialect::disk_on`] completed it. If it fits another disk too, the attach
@@ -151,7 +151,7 @@ pub struct Attach {
     pub take_from: Vec<MachineId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Detach {
     pub disk: DiskId,
     /// Send the cloud's own force option.
@@ -164,7 +164,7 @@ pub struct Detach {
 /// How the work on one disk ended.
 ///
 /// Every class but `Unknown` promises that nothing sent for this disk can still take effect.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
     /// The operation has ended and the cloud shows the disk at this device.
     Attached(Device),
@@ -211,7 +211,7 @@ impl From<Outcome> for ExplainedOutcome {
 
 /// Why a call failed, for people. It holds no secret, and nothing that differs between two
 /// attempts that failed alike, since each new text is a write to the API server.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{0}")]
 pub struct Failure(pub Arc<str>);
 
@@ -222,7 +222,7 @@ impl Failure {
 }
 
 /// The answer to a read about one machine or disk.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reading<T> {
     Found(T),
     /// A complete answer did not hold it. That may also mean the wrong account or region.
@@ -241,7 +241,7 @@ impl<T> Reading<T> {
 }
 
 /// A data disk in a machine's list. Boot disks are never listed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     pub disk: DiskId,
     pub device: Device,
@@ -250,7 +250,7 @@ pub struct Slot {
 }
 
 /// Where a disk is, seen from the machine that was asked about.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
     /// A data disk of that machine, with no operation under way.
     Here(Device),
@@ -260,7 +260,7 @@ pub enum Location {
     Elsewhere(Vec<MachineId>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Power {
     Running,
     /// Starting or stopping, or the cloud gives no state.

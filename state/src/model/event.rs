@@ -6,7 +6,7 @@ use crate::model::{
     PersistentVolume, Pod, Power, PvName, Reading, Scope, Slot, Version,
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Event {
     Pod(Watch<NamespacedName, Pod>),
     Claim(Watch<NamespacedName, Claim>),
@@ -58,7 +58,7 @@ pub enum Event {
 }
 
 /// One step of listing and watching a kind of object.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Watch<K, T> {
     /// Sent before a consistent list is requested, so the list is newer than all earlier events.
     ListStarted,
@@ -70,7 +70,7 @@ pub enum Watch<K, T> {
 }
 
 /// How a request to the API server ended.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Reply<K, T> {
     /// The object after the request.
     Done(Object<K, T>),

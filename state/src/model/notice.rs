@@ -33,7 +33,7 @@ pub enum Note {
 }
 
 /// A confirmed disagreement between Kubernetes and the cloud.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Drift {
     NotAttached,
     Moved {

@@ -11,17 +11,17 @@ use crate::model::{
 };
 
 /// A `resourceVersion`. Those of one kind of object are ordered.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(pub u64);
 
 /// One state of one object, as a precondition for a write.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Revision {
     pub uid: Uid,
     pub version: Version,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Object<K, T> {
     pub key: K,
     pub revision: Revision,
@@ -29,7 +29,7 @@ pub struct Object<K, T> {
     pub content: Result<T, Failure>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Pod {
     pub node: Option<NodeName>,
     pub terminated: bool,
@@ -38,7 +38,7 @@ pub struct Pod {
     pub volumes: Vec<PodVolume>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum PodVolume {
     Claim(NamespacedName),
     /// A generic ephemeral volume: a claim that this pod must own.
@@ -56,7 +56,7 @@ impl PodVolume {
 }
 
 /// What stands behind a PersistentVolume or an inline volume.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Backing {
     Attachable(Arc<Volume>),
     /// NFS, local disks and the like.
@@ -66,7 +66,7 @@ pub enum Backing {
 }
 
 /// A volume that kubelet expects in `volumesAttached`. In-tree sources arrive translated to CSI.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Volume {
     pub name: VolumeName,
     /// Whether the access modes allow several nodes at once.
@@ -75,7 +75,7 @@ pub struct Volume {
     pub csi: Option<Csi>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Csi {
     pub driver: DriverName,
     pub handle: VolumeHandle,
@@ -105,7 +105,7 @@ impl Volume {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Claim {
     pub volume: Option<PvName>,
     pub bound: bool,
@@ -113,7 +113,7 @@ pub struct Claim {
     pub controller: Option<Uid>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct PersistentVolume {
     pub backing: Backing,
     pub claim: Option<ClaimRef>,
@@ -126,7 +126,7 @@ pub struct PersistentVolume {
     pub force_detach_from: Option<NodeName>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct ClaimRef {
     pub name: NamespacedName,
     pub uid: Option<Uid>,
@@ -144,7 +144,7 @@ impl PersistentVolume {
 /// `volumesAttached`: unique names with their `devicePath`, which Berth only passes on.
 pub type AttachedVolumes = BTreeMap<VolumeName, Box<str>>;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Node {
     pub created: Time,
     /// Whether kubelet leaves attaching to a controller.
@@ -162,18 +162,18 @@ pub struct Node {
     pub in_use: BTreeSet<VolumeName>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct CsiNode {
     pub ids: BTreeMap<DriverName, NodeId>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct CsiDriver {
     pub attach_required: bool,
 }
 
 /// A VolumeAttachment.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Attachment {
     pub driver: DriverName,
     pub node: NodeName,
@@ -201,7 +201,7 @@ impl Attachment {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Pv(PvName),
     Inline(Arc<Volume>),
@@ -216,7 +216,7 @@ impl Source {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Status {
     pub attached: bool,
     pub metadata: Attributes,
@@ -224,7 +224,7 @@ pub struct Status {
     pub detach_error: Option<StatusError>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct StatusError {
     pub message: Box<str>,
     pub time: Time,
@@ -235,7 +235,7 @@ pub struct StatusError {
 /// What Berth stores on a VolumeAttachment, so that a detach needs no other object.
 ///
 /// This is a stored format: fields may be added with a default, never renamed or removed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub handle: VolumeHandle,
@@ -260,7 +260,7 @@ pub struct Record {
     pub boot: Option<BootId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodRef {
     pub name: NamespacedName,
     pub uid: Uid,

@@ -62,7 +62,7 @@ impl Default for Policy {
 
 /// The nodes that count against [`Policy::max_forced_nodes`], each with a Unix time. A stored
 /// format: the leader leaves it on its Lease.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ForcedNodes {
     pub fenced: BTreeMap<NodeName, u64>,

@@ -8,7 +8,7 @@ use crate::model::{
 };
 
 /// Why a pod's volume does not lead to something attachable.
-#[derive(Clone, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Error)]
 pub enum Unresolved {
     #[error("claim {0} does not exist")]
     ClaimMissing(NamespacedName),
@@ -27,7 +27,7 @@ pub enum Unresolved {
 }
 
 /// What is known of the power of a machine that holds a disk.
-#[derive(Clone, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Error)]
 pub enum Holder {
     #[error("no provider can tell whether its machine runs")]
     NoProvider,
@@ -43,7 +43,7 @@ pub enum Holder {
     Hibernated,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Error)]
 pub enum Wait {
     #[error(transparent)]
     Unresolved(Unresolved),

@@ -11,10 +11,10 @@ const BOOT_ENTRY: &str = "boot:";
 /// A boot triggers a verification. A disk that this one misses was gone before kubelet could mount.
 const VERIFIED_AFTER_BOOT: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct DeadMounts(BTreeMap<VolumeName, DeadMount>);
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) struct DeadMount {
     boot: Option<BootId>,
     /// Those that wanted the volume when its disk went away.
@@ -23,7 +23,7 @@ pub(crate) struct DeadMount {
     suspicion: Option<Suspicion>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct Suspicion {
     noticed: Time,
     /// From then on kubelet could not mount the disk, if it is off the machine.

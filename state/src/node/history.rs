@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::model::{BootId, Node, Time, Uid, VolumeName};
 
 /// One run of kubelet under one Node. Any other may be on another machine, or have yet to report.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KubeletRun {
     node: Uid,
     pub boot: Option<BootId>,
@@ -17,7 +17,7 @@ impl KubeletRun {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct History {
     ready_since: Option<Time>,
     unready_since: Option<Time>,

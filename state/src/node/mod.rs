@@ -5,19 +5,19 @@ mod dead_mounts;
 mod history;
 mod write;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 pub(crate) use self::dead_mounts::DeadMount;
 pub(crate) use self::history::KubeletRun;
 use self::{dead_mounts::DeadMounts, history::History, write::StatusWrite};
 use crate::clouds::Clouds;
-use crate::index::Index;
+use crate::index::{HashMap, Index};
 use crate::machine::Binding;
 use crate::model::{
     CsiNode, DriverName, MachineId, Node, NodeName, Time, Unserved, WRITE_LIFETIME,
 };
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct NodeState {
     /// The machine behind the node, for each driver that has a provider and is in its CSINode.
     machines: BTreeMap<DriverName, Result<Binding, Unserved>>,
@@ -50,6 +50,7 @@ impl NodeState {
 }
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct NodeStates {
     states: HashMap<NodeName, NodeState>,
     by_machine: Index<MachineId, NodeName>,

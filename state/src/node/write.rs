@@ -7,7 +7,7 @@ use crate::model::{
     Failure, Node, NodeName, NodeRequest, Reply, Time, Uid, VolumeName, WRITE_LIFETIME, Wait,
 };
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct StatusWrite {
     request: Option<Request>,
     retry: Retry,
@@ -23,7 +23,7 @@ pub(crate) struct StatusWrite {
     late_list_until: Time,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) struct Request {
     request: NodeRequest,
     pub about: Option<Uid>,

@@ -2,7 +2,7 @@
 
 use crate::model::Time;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct Check {
     is_suspect: bool,
     next_read: Time,

@@ -15,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// These facts are independent: a disk can be attached while a lost attach may still take effect.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct CloudState {
     disk: DiskState,
     call: Option<Direction>,
@@ -29,7 +29,7 @@ pub(crate) struct CloudState {
     is_only_listed: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum DiskState {
     #[default]
     Absent,
@@ -42,7 +42,7 @@ pub(crate) enum DiskState {
 }
 
 /// Rule 5: until these times, a call whose outcome is unknown may still take effect.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 struct LateEffects {
     attach: Time,
     detach: Time,
@@ -50,7 +50,7 @@ struct LateEffects {
     stored_attach: Option<u64>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) struct LastFailure {
     pub direction: Direction,
     pub cause: Wait,

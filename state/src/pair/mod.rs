@@ -30,7 +30,7 @@ use crate::model::{
 use crate::node::KubeletRun;
 
 /// There is one for every attached volume, so what is large and seldom set is boxed.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) struct Pair {
     volume: Arc<Volume>,
     source: Option<Source>,

@@ -4,7 +4,7 @@ use super::Inherited;
 use crate::model::{BootId, Time};
 use crate::node::KubeletRun;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct Mount {
     /// The kubelet whose `volumesInUse` counts for this attachment.
     reporter: Option<KubeletRun>,
@@ -17,7 +17,7 @@ pub(crate) struct Mount {
 }
 
 /// The stock controller's timeout for an unmount.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Timeout {
     #[default]
     NotDue,

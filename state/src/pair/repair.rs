@@ -3,7 +3,7 @@
 use super::Inherited;
 use crate::model::Device;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct Repair {
     /// Where the disk was. That device stays reserved until the repair is complete.
     former_device: Option<Device>,

@@ -1,15 +1,15 @@
 //! All pairs, with the indexes that find them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Blocker, Pair};
 use crate::clouds::Clouds;
-use crate::index::Index;
+use crate::index::{HashMap, Index};
 use crate::machine::Binding;
 use crate::model::{AttachmentName, Device, DiskId, MachineId, NodeName, PairKey, Time, Volume};
 
 #[derive(Clone, Default)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(crate) struct Pairs {
     pairs: HashMap<PairKey, Box<Pair>>,
     by_node: Index<NodeName, PairKey>,

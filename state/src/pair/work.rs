@@ -3,7 +3,7 @@
 use super::Inherited;
 use crate::model::{Direction, Force, Time};
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct Work {
     task: Option<Task>,
     /// Why this task's detach does not wait for the unmount.
@@ -15,7 +15,7 @@ pub(crate) struct Work {
 }
 
 /// An attach or a detach, from the moment that it became due.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) struct Task {
     pub direction: Direction,
     pub since: Time,
@@ -32,7 +32,7 @@ pub(crate) enum Goal {
 }
 
 /// What a pair needs of its node's `volumesAttached`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Entry {
     List,
     Withdraw,
@@ -41,7 +41,7 @@ pub(crate) enum Entry {
 }
 
 /// What must change elsewhere before the pair can go on.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub(crate) enum Blocker {
     /// Another pair has the disk.
     OtherPair,

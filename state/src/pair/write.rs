@@ -6,7 +6,7 @@ use super::Inherited;
 use crate::clock::{Backoff, Clock, Retry};
 use crate::model::{AttachmentRequest, Device, Failure, Revision, Time, Uid, WRITE_LIFETIME, Wait};
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub(crate) struct ApiWrite {
     /// The VolumeAttachment that the pair's facts are about.
     uid: Option<Uid>,
@@ -24,7 +24,7 @@ pub(crate) struct ApiWrite {
     late_update: Option<Box<(BTreeSet<Device>, Time)>>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 enum Phase {
     #[default]
     Idle,
@@ -33,7 +33,7 @@ enum Phase {
     MustRead,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) struct Request {
     /// What the cache held when it was sent.
     pub about: Option<Revision>,
