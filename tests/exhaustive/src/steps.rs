@@ -162,7 +162,8 @@ impl Environment {
     }
 
     fn abandon(&mut self, request: &Arc<Request>, now: Time) {
-        self.lost.extend(request.lifetime().map(|lifetime| (request.clone(), now + lifetime)));
+        let lifetime = request.lifetime().filter(|_| !self.is_needless_detach(request));
+        self.lost.extend(lifetime.map(|lifetime| (request.clone(), now + lifetime)));
     }
 
     fn move_pod(&mut self, disk: Disk) {

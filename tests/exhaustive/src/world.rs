@@ -118,7 +118,15 @@ impl Environment {
     /// The requests that can still take effect, whether Berth waits for them or not.
     pub(crate) fn pending(&self) -> impl Iterator<Item = &Request> {
         let awaited = self.calls.values().filter_map(|message| message.content.request());
+        let awaited = awaited.filter(|request| !self.is_needless_detach(request));
         awaited.chain(self.lost.iter().map(|(request, _)| request)).map(Arc::as_ref)
+    }
+
+    /// A provider reads first, and sends no detach for a disk that is not on the machine.
+    pub(crate) fn is_needless_detach(&self, request: &Request) -> bool {
+        let Request::Detach { pair, .. } = *request else { return false };
+        let may_arrive = self.lost.iter().any(|(lost, _)| lost.call() == Call::Attach(pair));
+        self.cloud.lun(pair).is_none() && !may_arrive
     }
 
     pub(crate) fn is_mounted(&self, pair: Pair) -> bool {
