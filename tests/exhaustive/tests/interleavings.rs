@@ -1,1 +1,19 @@
+//! The bounds that every run of the tests explores.
 
+use berth_exhaustive::{Bounds, check};
+use berth_state::Mode;
+
+fn assert_safe(bounds: Bounds) {
+    let report = check(bounds);
+    assert!(report.has_passed(), "{report}");
+}
+
+#[test]
+fn a_move_is_safe_under_any_two_faults() {
+    assert_safe(Bounds::default());
+}
+
+#[test]
+fn a_move_in_attacher_mode_is_safe_under_any_one_fault() {
+    assert_safe(Bounds { mode: Mode::Attacher, faults: 1, ..Bounds::default() });
+}
