@@ -5,7 +5,8 @@ use berth_state::Mode;
 
 fn assert_safe(bounds: Bounds) {
     let report = check(bounds);
-    assert!(report.has_passed(), "{report}");
+    println!("{report}");
+    assert!(report.has_passed());
 }
 
 #[test]
