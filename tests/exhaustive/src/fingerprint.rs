@@ -15,6 +15,8 @@ const VERSIONS_PER_KIND: u64 = 1_000_000;
 const VERSIONS: Range<u64> = VERSIONS_PER_KIND..START_SECONDS;
 /// Berth's record stores whole seconds. Anything larger is a [`Time`], in nanoseconds.
 const UNIX_SECONDS: Range<u64> = START_SECONDS..2 * START_SECONDS;
+/// Five minutes. Later deadlines count as one, or a wait would count each of them down tick by tick.
+const MOST_TICKS: u128 = 60;
 
 pub(crate) fn first_version(kind: ObjectKind) -> Version {
     Version(VERSIONS.start + VERSIONS_PER_KIND * kind as u64)
@@ -43,7 +45,7 @@ pub(crate) fn fingerprint(parts: &[&Digest], sent: &[Time], now: Time) -> u64 {
     parts.iter().for_each(|part| part.rest.hash(&mut hasher));
     for &time in parts.iter().flat_map(|part| &part.times) {
         let rank = sent.iter().filter(|sent| **sent < time).count();
-        (rank, (time > now).then(|| ticks_until(time, now))).hash(&mut hasher);
+        (rank, (time > now).then(|| ticks_until(time, now).min(MOST_TICKS))).hash(&mut hasher);
     }
     let versions = || parts.iter().flat_map(|part| &part.versions);
     // The ranges of two kinds never overlap, so one ranking serves all.
@@ -110,6 +112,7 @@ mod tests {
     fn a_deadline_counts_by_the_ticks_that_are_left() {
         assert_eq!(of_time(11, 0, 1), of_time(60, 0, 50));
         assert_ne!(of_time(11, 0, 1), of_time(11, 0, 6));
+        assert_eq!(of_time(1800, 0, 1), of_time(1800, 0, 6));
         assert_ne!(of_time(11, 0, 10), of_time(11, 0, 11));
     }
 
