@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use crate::mutant::Mutant;
-use crate::rewrite::{Rewritten, rewrite, switch_function};
+use crate::rewrite::{Rewritten, rewrite, switch_macro};
 use crate::sources::{STATE, Sources};
 use crate::suite::Programs;
 
@@ -95,7 +95,7 @@ impl Builder<'_> {
         for (file, source) in &self.sources.state {
             let mut rewritten = rewrite(source, mutants.iter().filter(|it| it.file == *file));
             if file == "lib.rs" {
-                rewritten.text += &switch_function();
+                rewritten.text += &switch_macro();
             }
             let path = Path::new(STATE).join(file);
             fs::write(self.copy.join(&path), &rewritten.text)?;

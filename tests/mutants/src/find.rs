@@ -20,6 +20,17 @@ pub(crate) fn mutants_of(file: &str, source: &str) -> syn::Result<Vec<Mutant>> {
     Ok(finder.found)
 }
 
+/// The modules in files of their own that this file declares only for tests.
+pub(crate) fn conditional_modules(source: &str) -> syn::Result<Vec<String>> {
+    let names = syn::parse_file(source)?.items.into_iter().filter_map(|item| match item {
+        syn::Item::Mod(it) if it.content.is_none() && it.attrs.iter().any(is_conditional) => {
+            Some(it.ident.to_string())
+        }
+        _ => None,
+    });
+    Ok(names.collect())
+}
+
 struct Finder<'a> {
     file: &'a str,
     source: &'a str,
@@ -155,7 +166,7 @@ fn range(node: &impl Spanned) -> Range<usize> {
     node.span().byte_range()
 }
 
-/// `state` has no features, so only its tests have such an attribute.
+/// Such code serves a test, and is not in the product.
 fn is_conditional(attribute: &Attribute) -> bool {
     attribute.path().is_ident("cfg")
 }

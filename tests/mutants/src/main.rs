@@ -5,6 +5,7 @@
 mod build;
 mod find;
 mod journal;
+mod judge;
 mod mutant;
 mod rewrite;
 mod sources;
@@ -17,14 +18,14 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Parser;
 
 use crate::build::Builder;
-use crate::journal::{Entry, Journal};
+use crate::journal::Journal;
+use crate::judge::Judge;
 use crate::mutant::Mutant;
 use crate::sources::Sources;
-use crate::suite::{Programs, Test, Verdict};
 use crate::survivors::{LIST, Standing, Survivors};
 
 /// Runs the tests against every mutant of `plan`, and a sample of the rest of `state`.
@@ -57,23 +58,16 @@ fn main() -> Result<ExitCode> {
     builder.keep_those_that_compile(&mut mutants)?;
     println!("{:>6} compile", mutants.len());
     let chosen = choose(&mutants, &survivors, &options);
-    let programs = builder.build(&chosen)?;
-    let all_tests = Test::scripted().into_iter().chain(Test::seeds(0..options.seeds));
-    if let Some(verdict) = programs.first_failure(None, all_tests)? {
-        bail!("with no mutant switched on, `state` {verdict}");
-    }
+    let mut judge = Judge::new(builder.build(&chosen)?, options.seeds)?;
 
-    let mut journal = Journal::open(&options.folder.join("verdicts.jsonl"))?;
+    let mut journal = Journal::open(&options.folder.join("verdicts.jsonl"), sources.fingerprint())?;
     let mut standings = BTreeMap::<_, Vec<_>>::new();
-    let fingerprint = sources.fingerprint();
     for mutant in chosen.iter().filter(|it| options.asks_for(it)) {
-        let earlier = journal.latest(&mutant.name);
-        let verdict = judge(&programs, mutant, earlier, fingerprint, options.seeds)?;
-        standings.entry(survivors.standing(mutant, &verdict)).or_default().push(&mutant.name);
-        if earlier.is_none_or(|it| it.fingerprint != fingerprint || it.verdict != verdict) {
+        let verdict = judge.verdict(mutant, journal.earlier(mutant))?;
+        if journal.record(mutant, &verdict)? {
             eprintln!("{} {verdict}", mutant.name);
-            journal.append(Entry { mutant: mutant.name.clone(), fingerprint, verdict })?;
         }
+        standings.entry(survivors.standing(mutant, &verdict)).or_default().push(&mutant.name);
     }
     for name in survivors.missing_from(&mutants) {
         standings.entry(Standing::ListedButGone).or_default().push(name);
@@ -102,27 +96,4 @@ fn choose(mutants: &[Mutant], survivors: &Survivors, options: &Options) -> Vec<M
     let (drawn, others) = rest.split_at(options.sample.min(rest.len()));
     let listed = others.iter().filter(|it| survivors.has(it));
     plan.iter().chain(drawn).chain(listed).copied().cloned().collect()
-}
-
-/// A verdict stands until the sources change. After that, it still tells which test to try first.
-fn judge(
-    programs: &Programs,
-    mutant: &Mutant,
-    earlier: Option<&Entry>,
-    fingerprint: u64,
-    seeds: u64,
-) -> Result<Verdict> {
-    let (mut tests, mut seeds_passed) = (Vec::from(Test::scripted()), 0);
-    match earlier.map(|it| (&it.verdict, it.fingerprint == fingerprint)) {
-        Some((Verdict::Survived { seeds }, true)) => (tests, seeds_passed) = (Vec::new(), *seeds),
-        Some((verdict, true)) => return Ok(verdict.clone()),
-        // Any change shifts the seeds, so a scripted test that kills it too is the better verdict.
-        Some((Verdict::Killed(Test::Seeds(_)), false)) => {}
-        Some((Verdict::Killed(test), false)) => tests.insert(0, test.clone()),
-        _ => {}
-    }
-    // The seeds judge what Berth does, and hardly what it says.
-    let seeds = if mutant.is_in_reporting() { 0 } else { seeds.max(seeds_passed) };
-    tests.extend(Test::seeds(seeds_passed..seeds));
-    Ok(programs.first_failure(Some(mutant.switch()), tests)?.unwrap_or(Verdict::Survived { seeds }))
 }

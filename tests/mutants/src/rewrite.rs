@@ -6,6 +6,8 @@ use std::ops::Range;
 use crate::mutant::{Change, Mutant};
 
 pub(crate) const SWITCH_VARIABLE: &str = "BERTH_MUTANT";
+/// With no mutant on, each switch that is reached is printed once, after this text.
+pub(crate) const REACHED: &str = "reached ";
 
 pub(crate) struct Rewritten {
     pub text: String,
@@ -20,14 +22,28 @@ impl Rewritten {
     }
 }
 
-/// The function that the mutants call. It goes at the end of `lib.rs`.
-pub(crate) fn switch_function() -> String {
+/// The macro that the mutants call. It goes at the end of `lib.rs`.
+pub(crate) fn switch_macro() -> String {
     format!(
-        "fn is_mutant(switch: u64) -> bool {{
+        r#"macro_rules! is_mutant {{
+            ($switch:literal) => {{{{
+                static IS_REACHED: std::sync::Once = std::sync::Once::new();
+                crate::is_on($switch, &IS_REACHED)
+            }}}};
+        }}
+        pub(crate) use is_mutant;
+
+        fn is_on(switch: u64, is_reached: &std::sync::Once) -> bool {{
+            use std::io::Write;
             static ON: std::sync::LazyLock<Option<u64>> =
-                std::sync::LazyLock::new(|| std::env::var({SWITCH_VARIABLE:?}).ok()?.parse().ok());
-            *ON == Some(switch)
-        }}"
+                std::sync::LazyLock::new(|| std::env::var("{SWITCH_VARIABLE}").ok()?.parse().ok());
+            let Some(on) = *ON else {{
+                let line = || format!("{REACHED}{{switch}}\n");
+                is_reached.call_once(|| drop(std::io::stderr().write_all(line().as_bytes())));
+                return false;
+            }};
+            on == switch
+        }}"#
     )
 }
 
@@ -53,7 +69,7 @@ pub(crate) fn rewrite<'a>(source: &str, mutants: impl Iterator<Item = &'a Mutant
 
 /// A part of the source, and what goes before and after it.
 fn wrapper(mutant: &Mutant) -> (Range<usize>, String, String) {
-    let is_on = format!("crate::is_mutant({})", mutant.switch());
+    let is_on = format!("crate::is_mutant!({})", mutant.switch());
     match &mutant.change {
         Change::Return { at, value } => {
             (*at..*at, format!("if {is_on} {{ return {value}; }}"), String::new())
@@ -79,7 +95,7 @@ mod tests {
         let mutants = mutants_of("a.rs", source).unwrap();
         let rewritten = rewrite(source, mutants.iter());
         let text = mutants.iter().enumerate().fold(rewritten.text.clone(), |text, (index, it)| {
-            text.replace(&format!("crate::is_mutant({})", it.switch()), &format!("m{index}"))
+            text.replace(&format!("crate::is_mutant!({})", it.switch()), &format!("m{index}"))
         });
         assert_eq!(
             text,

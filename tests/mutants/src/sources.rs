@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::find::mutants_of;
+use crate::find::{conditional_modules, mutants_of};
 use crate::mutant::{Mutant, hash};
 
 pub(crate) const STATE: &str = "state/src";
@@ -29,11 +29,16 @@ impl Sources {
     }
 
     pub(crate) fn mutants(&self) -> Result<Vec<Mutant>> {
-        let mut mutants = Vec::new();
-        for (file, source) in self.state.iter().filter(|(file, _)| !file.ends_with("tests.rs")) {
+        let (mut mutants, mut left_out) = (Vec::new(), Vec::new());
+        for (file, source) in &self.state {
             mutants
                 .extend(mutants_of(file, source).with_context(|| format!("cannot parse {file}"))?);
+            let folder = file.trim_end_matches("mod.rs").trim_end_matches("lib.rs");
+            let folder = Path::new(folder.trim_end_matches(".rs"));
+            left_out.extend(conditional_modules(source)?.iter().map(|name| folder.join(name)));
         }
+        let module = |mutant: &Mutant| Path::new(&mutant.file).with_extension("");
+        mutants.retain(|mutant| !left_out.iter().any(|it| module(mutant).starts_with(it)));
         Ok(mutants)
     }
 

@@ -90,8 +90,7 @@ mod tests {
         let list = Survivors::parse("a.rs: f: do nothing\n    Equivalent: it is empty.").unwrap();
         let mutants = |file| mutants_of(file, "fn f() {}").unwrap();
         let fails = |file, verdict| list.standing(&mutants(file)[0], verdict).fails_the_run();
-        let (survived, killed) =
-            (Verdict::Survived { seeds: 1 }, Verdict::Killed(Test::Unit(None)));
+        let (survived, killed) = (Verdict::Survived { seeds: 1 }, Verdict::Killed(Test::Seed(0)));
         assert!(!fails("a.rs", &survived) && fails("a.rs", &killed));
         assert!(fails("b.rs", &survived) && !fails("b.rs", &killed));
         assert!(!fails("report/b.rs", &survived));
