@@ -4,12 +4,15 @@ mod absence;
 mod aliases;
 mod attaching;
 mod bounds;
+mod calls;
+mod claims;
 mod dead_ends;
 mod dead_mounts;
 mod devices;
 mod failover;
 mod fencing;
 mod fixed_devices;
+mod handovers;
 mod inspection;
 mod isolation;
 mod kept_disks;
@@ -17,10 +20,12 @@ mod late_effects;
 mod lost_watches;
 mod modes;
 mod old_news;
+mod other_machines;
 mod reports;
 mod restarts;
 mod rivals;
 mod sole_records;
+mod stored_state;
 mod unresolved;
 mod verification;
 mod volume_kinds;
@@ -94,4 +99,15 @@ fn is_kept(world: &World, node: &str, volume: &str) -> bool {
 
 fn has_requested(world: &World, test: impl Fn(&AttachmentRequest) -> bool) -> bool {
     world.actions().iter().any(|it| matches!(it, Action::Attachment(_, request) if test(request)))
+}
+
+/// A create that an earlier leader sent for this node takes effect. The volume is on `n1` already.
+#[expect(clippy::unwrap_used, reason = "test code")]
+fn create_attachment_late(world: &mut World, node: &str, volume: &str) {
+    // Berth would delete it if it had not seen the pod yet.
+    world.run(seconds(1));
+    let first = world.attachment("n1", volume).unwrap().clone();
+    let (finalizer, node_id, record, status) = Default::default();
+    let late = Attachment { node: node.into(), finalizer, node_id, record, status, ..first };
+    world.api.attachments.create(world.attachment_name(node, volume), late);
 }
