@@ -203,3 +203,18 @@ fn a_disk_does_not_stay_for_an_alias_that_the_stock_controller_gave_to_another_n
     world.delete_pod("p");
     world.within(minutes(6), |w| w.is_mountable("n2", "V"));
 }
+
+#[test]
+fn two_names_that_lost_their_attachments_and_their_machine_get_the_disk_together() {
+    let mut world = with_alias(ec2());
+    mount(&mut world, "q", "V");
+    world.api.csi_nodes.edit(&"n1".into(), |it| it.ids.clear());
+    world.destroy("i1");
+    world.run(minutes(2));
+    for volume in ["v", "V"] {
+        world.api.delete_attachment(&world.attachment_name("n1", volume));
+    }
+    world.within(minutes(2), |w| w.api.attachments.iter().count() == 0);
+    world.add_node("n1", "i3");
+    world.within(minutes(1), |w| w.is_mountable("n1", "v") && w.is_mountable("n1", "V"));
+}
