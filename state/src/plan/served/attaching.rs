@@ -29,14 +29,8 @@ impl Served<'_> {
             return Err(Wait::RepairLimit.into());
         }
         view.worth_attaching()?;
-        let on_this_machine = view
-            .same_disk_and_machine()
-            .filter(|other| other.pair.machine() == Some(&target.machine));
-        if on_this_machine
-            .map(|other| other.pair)
-            .chain([pair])
-            .any(|pair| view.before(pair.cloud.late_detach_until()))
-        {
+        let mut on_this_machine = view.same_disk_and_machine().map(|it| it.pair).chain([pair]);
+        if on_this_machine.any(|it| view.before(it.cloud.late_detach_until())) {
             return Err(Wait::Settling.into());
         }
         // Rule 5: a failed write may yet record another machine.
