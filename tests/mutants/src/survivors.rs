@@ -16,6 +16,7 @@ pub(crate) enum Standing {
     TimedOut,
     InReporting,
     Equivalent,
+    Harmless,
     NotShownHarmless,
     NotListed,
     ListedButKilled,
@@ -33,6 +34,7 @@ impl Standing {
             Self::TimedOut => "timed out",
             Self::InReporting => "surviving in reporting",
             Self::Equivalent => "equivalent",
+            Self::Harmless => "different, but harmless",
             Self::NotShownHarmless => "not shown to be harmless",
             Self::NotListed => "surviving, and not listed",
             Self::ListedButKilled => "listed, but killed",
@@ -51,6 +53,7 @@ impl Survivors {
         while let Some(name) = lines.next() {
             let standing = match lines.next().and_then(|it| it.split_once(": ")) {
                 Some(("    Equivalent", _)) => Standing::Equivalent,
+                Some(("    Harmless", _)) => Standing::Harmless,
                 Some(("    Not shown to be harmless", _)) => Standing::NotShownHarmless,
                 _ => bail!("{LIST} gives no reason for {name}"),
             };
