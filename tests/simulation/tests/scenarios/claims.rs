@@ -138,3 +138,16 @@ fn a_pause_does_not_reach_another_disk_of_the_same_name() {
     world.delete_pod("p");
     world.within(seconds(20), |w| !w.holds("i1", "v"));
 }
+
+#[test]
+fn a_node_that_only_waits_does_not_keep_another_drivers_volume_unlisted() {
+    let mut world = cluster(ec2());
+    world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
+    world.set_foreign_attacher_down(true);
+    world.start_pod("p", "n1", &["x"]);
+    world.run(seconds(1));
+    world.start_pod("q", "n2", &["x"]);
+    world.run(seconds(1));
+    world.set_foreign_attacher_down(false);
+    world.within(seconds(5), |w| w.is_mountable("n1", "x"));
+}
