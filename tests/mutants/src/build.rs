@@ -16,7 +16,7 @@ use crate::suite::Programs;
 /// The parts of cargo's JSON output that matter here.
 #[derive(Deserialize)]
 #[serde(tag = "reason", rename_all = "kebab-case")]
-enum Message {
+enum CargoLine {
     CompilerMessage {
         message: Diagnostic,
     },
@@ -118,12 +118,12 @@ impl Builder<'_> {
             .output()
             .context("cannot run cargo")?;
         let mut output = Output::default();
-        for message in serde_json::Deserializer::from_slice(&finished.stdout).into_iter() {
-            match message? {
-                Message::CompilerMessage { message } if message.level == "error" => {
+        for line in serde_json::Deserializer::from_slice(&finished.stdout).into_iter() {
+            match line? {
+                CargoLine::CompilerMessage { message } if message.level == "error" => {
                     output.errors.push(message);
                 }
-                Message::CompilerArtifact { target, executable: Some(path) } => {
+                CargoLine::CompilerArtifact { target, executable: Some(path) } => {
                     output.executables.insert(target.name, path);
                 }
                 _ => {}
