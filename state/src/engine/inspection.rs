@@ -82,6 +82,7 @@ impl Inspection {
         }
         let clock = Clock::at(world.now);
         for key in sorted(world.pairs.iter().map(|(key, _)| key)) {
+            world.node_states.entry(&key.node).write.assume_fresh(world.now);
             world.pairs.update(&key, |pair| pair.cloud.trust_record());
             refresh::pair(&mut world, &mut reporter, &key, &clock);
         }

@@ -235,12 +235,11 @@ impl Engine {
         let is_own = view.pair.write.is_creating() && !has_status && !is_deleting;
         let is_inherited =
             uid.is_some() && ((is_replaced && !is_own) || (!is_served && has_new_status));
-        // Berth may have let it go with the disk in place, and cannot record that without the lease.
+        // Rule 1: it may have gone with the disk in place, and then the entry is the only record.
         let was_left = is_replaced
             && uid.is_none()
             && !is_served
             && view.duties().controls
-            && view.cloud().is_some()
             && view.is_listed();
         let is_newly_attached = has_new_status && attachment.is_some_and(Attachment::is_finished);
         let others_acted = !is_served || !self.leadership.is_leading();

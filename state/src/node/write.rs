@@ -74,6 +74,11 @@ impl StatusWrite {
         expired.count() > 0 || self.unconfirmed.is_some()
     }
 
+    /// For a command, whose list of Nodes is as new as all else that it knows.
+    pub(crate) fn assume_fresh(&mut self, now: Time) {
+        self.fresh_as_of = now;
+    }
+
     /// A request that is in flight refreshes the cache anyway.
     pub(crate) fn want_read(&mut self) {
         self.is_read_wanted |= self.request.is_none();

@@ -156,3 +156,26 @@ impl Pair {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::clouds::Clouds;
+    use crate::model::{PairKey, Volume};
+    use crate::pair::Pairs;
+
+    #[test]
+    fn a_read_that_may_be_old_does_not_end_a_suspicion() {
+        let (mut pairs, now) = (Pairs::default(), Time::EPOCH);
+        let key = PairKey { node: "n".into(), volume: "v".into() };
+        pairs.insert(&key, Arc::new(Volume::named(key.volume.clone())), &Clouds::new([]), now);
+        let is_suspect = pairs.update(&key, |pair| {
+            pair.check.suspect();
+            pair.on_location(Some(&Location::Changing), ReadAge::MayBeOld, now, now);
+            pair.check.is_suspect()
+        });
+        assert!(is_suspect);
+    }
+}

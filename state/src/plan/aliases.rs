@@ -37,16 +37,15 @@ impl<'a> View<'a> {
     /// The aliases that want the disk or may have it mounted, and have a record of their own.
     /// The disk is handed over to them instead of being detached.
     pub(crate) fn adopters(&self) -> impl Iterator<Item = View<'a>> {
-        let has_finalizer = |alias: &View<'_>| alias.attachment.is_some_and(|it| it.finalizer);
         let in_use = self.same_disk_and_machine().filter(|alias| {
-            !self.duties().controls
-                && alias.key.node == self.key.node
-                && !alias.is_deleting()
-                && alias.former_machine().is_none()
-                && alias.is_in_use()
+            alias.key.node == self.key.node && !alias.is_deleting() && alias.is_in_use()
         });
         let wanted = self.wanted_aliases().filter(|alias| alias.pair.binding().is_some());
-        in_use.chain(wanted).filter(move |alias| has_finalizer(alias) && !alias.pair.may_hold())
+        in_use.chain(wanted).filter(|alias| {
+            alias.attachment.is_some_and(|it| it.finalizer)
+                && alias.former_machine().is_none()
+                && !alias.pair.may_hold()
+        })
     }
 
     /// Rule 2: an alias is between two VolumeAttachments, so the disk can be neither taken from it
@@ -97,8 +96,6 @@ impl<'a> View<'a> {
     }
 
     fn own_machine(&self) -> Option<&'a MachineId> {
-        let machine = &self.target().ok()?.machine;
-        let is_free = self.attachment.is_none() && !self.pair.may_hold();
-        (is_free || self.former_machine().is_none()).then_some(machine)
+        Some(&self.target().ok()?.machine)
     }
 }

@@ -1,7 +1,7 @@
 //! Volumes that Berth does not attach itself. Another driver's attacher serves their
 //! VolumeAttachments. iSCSI and Fibre Channel have none, and need only `volumesAttached`.
 
-use super::{Next, Step, View};
+use super::{DetachPermit, Next, Step, View};
 use crate::model::{Failure, NodeName, StatusError, Time, Wait};
 use crate::pair::Entry;
 
@@ -25,7 +25,11 @@ pub(super) fn next(view: &View<'_>) -> Next {
         }
         Some(_) => {
             view.surely_unwanted()?;
-            Ok(Step::Delete(view.permit_after_withdrawal()?))
+            match view.deletion_permit()? {
+                // The attacher detaches on the deletion, without another look at the Node.
+                DetachPermit::UnmountedSoFar => Err(view.node_status().into()),
+                permit => Ok(Step::Delete(permit)),
+            }
         }
         None if view.is_wanted() => {
             may_start(view)?;
@@ -123,6 +127,15 @@ impl<'a> View<'a> {
         }
         let mut nodes = self.world.pairs.of_disk(self.pair.disk()).map(|(key, _)| &key.node);
         nodes.find_map(|node| Some((node, self.world.list_unsettled_until(node)?)))
+    }
+
+    /// The same for a late list that holds up the deletion of the VolumeAttachment.
+    pub(super) fn list_that_delays_deletion(&self) -> Option<(&'a NodeName, Time)> {
+        let is_delayed = self.serving_cloud().is_none()
+            && !self.is_wanted()
+            && self.deletion_permit() == Ok(DetachPermit::UnmountedSoFar);
+        let node = is_delayed.then_some(&self.key.node)?;
+        Some((node, self.world.list_unsettled_until(node)?))
     }
 }
 

@@ -13,6 +13,9 @@ use crate::pair::{DiskState, Timeout};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DetachPermit {
     Unmounted,
+    /// A late `volumesAttached` could still let kubelet mount, so the Node is read once more after
+    /// the deletion.
+    UnmountedSoFar,
     /// The disk is not on the machine.
     NotThere,
     /// No VolumeAttachment put it there, and Kubernetes does not use it there.
@@ -65,17 +68,25 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The Node whose `volumesInUse` permits the detach, if no write of Berth's has refreshed it.
+    /// The permit to delete the VolumeAttachment.
+    pub(super) fn deletion_permit(&self) -> Result<DetachPermit, Wait> {
+        let permit = self.permit_after_withdrawal()?;
+        let may_be_listed_late = self.world.list_unsettled_until(&self.key.node).is_some();
+        Ok(match permit {
+            DetachPermit::Unmounted if may_be_listed_late => DetachPermit::UnmountedSoFar,
+            permit => permit,
+        })
+    }
+
+    /// The Node whose `volumesInUse` decides about the detach, if the cached one is too old for that.
     pub(super) fn node_to_read(&self) -> Option<&'a NodeName> {
         let pair = self.pair;
-        let (node, since) = match self.detach_permit().ok()? {
-            // The deletion timestamp stands for the withdrawal, so the read must come after it.
-            DetachPermit::Unmounted
-                if self.duties().serves_stock_controller() && !pair.mount.is_released() =>
-            {
+        let (node, since) = match self.detach_permit() {
+            // Kubelet starts no mount after the deletion, so a read after it tells.
+            Ok(DetachPermit::Unmounted) | Err(_) if !pair.mount.is_released() => {
                 (&self.key.node, pair.write.deleting_since()?)
             }
-            DetachPermit::Dangling => {
+            Ok(DetachPermit::Dangling) => {
                 (self.world.node_on(pair.machine()?)?.0, pair.cloud.changed_at())
             }
             _ => return None,

@@ -17,7 +17,8 @@ pub(super) fn needed(view: &View<'_>, step: &Step, is_frozen: bool) -> Reads {
 
 fn node(view: &View<'_>, step: &Step) -> Option<NodeName> {
     let (Wait::NodeStatus | Wait::ApiFailure(_)) = step.wait()? else { return None };
-    let unsettled = view.unsettled_list().filter(|(_, until)| !view.before(*until));
+    let unsettled = view.unsettled_list().or_else(|| view.list_that_delays_deletion());
+    let unsettled = unsettled.filter(|(_, until)| !view.before(*until));
     unsettled.map(|(node, _)| node).or_else(|| view.node_to_read()).cloned()
 }
 

@@ -61,7 +61,7 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn before(&self, deadline: Time) -> bool {
-        self.clock.map_or(self.world.now < deadline, |clock| clock.before(deadline))
+        self.clock.unwrap_or(&Clock::at(self.world.now)).before(deadline)
     }
 
     /// `Ok` if the machine was just read to be stopped. That needs no deadline: when the reading

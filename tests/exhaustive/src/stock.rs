@@ -26,10 +26,7 @@ impl StockWrite {
         } else if is_listed {
             Some(Self::Withdraw)
         } else {
-            // This waits until Berth has seen the pod go. Otherwise Berth takes it for a pod that
-            // has come back, and leaves the disk attached with no VolumeAttachment.
-            let is_pod_seen_gone = api.pods.watch.events.is_empty();
-            attachment.filter(|it| it.deleted.is_none() && is_pod_seen_gone).map(|_| Self::Delete)
+            attachment.filter(|it| it.deleted.is_none()).map(|_| Self::Delete)
         }
     }
 

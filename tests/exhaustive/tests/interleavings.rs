@@ -18,3 +18,8 @@ fn a_move_is_safe_under_any_two_faults() {
 fn a_move_in_attacher_mode_is_safe_under_any_one_fault() {
     assert_safe(Bounds { mode: Mode::Attacher, faults: 1, ..Bounds::default() });
 }
+
+#[test]
+fn a_move_during_the_first_attach_is_safe_under_any_one_fault() {
+    assert_safe(Bounds { first_attach: true, faults: 1, ..Bounds::default() });
+}

@@ -2,18 +2,26 @@
 
 use berth_simulation::{Fault, Totals, run_seed};
 
+/// Any change to the reconciler shifts the seeds, and some acts come in only one of 150. So the run
+/// goes on past this many until each has occurred.
+const SEEDS: u64 = 200;
+const MOST_SEEDS: u64 = 2000;
+
 #[test]
 fn no_seed_breaks_a_rule_and_every_fault_occurs() {
     let mut totals = Totals::default();
-    for seed in 0..200 {
+    while totals.seeds < SEEDS || !has_seen_everything(&totals) {
+        let seed = totals.seeds;
+        assert!(seed < MOST_SEEDS, "something never occurred:\n{totals}");
         let report = run_seed(seed, false);
         assert_eq!(report.violation, None, "replay it: simulate --seed {seed} --trace");
         totals.add(&report.totals);
     }
-    for fault in Fault::IN_TRANSIT.iter().chain(Fault::INCIDENTS) {
-        assert!(totals.faults[fault] > 0, "{fault:?} never occurred");
-    }
-    assert!(totals.take_overs > 0 && totals.fences > 0 && totals.timeouts > 0, "{totals}");
+}
+
+fn has_seen_everything(totals: &Totals) -> bool {
+    let faults = Fault::IN_TRANSIT.iter().chain(Fault::INCIDENTS).map(|it| totals.faults[it]);
+    faults.chain([totals.take_overs, totals.fences, totals.timeouts]).all(|count| count > 0)
 }
 
 #[test]

@@ -45,7 +45,7 @@ impl Served<'_> {
         if self.is_wanted_where_it_dangles() {
             return Ok(Step::HandOver);
         }
-        let permit = view.permit_after_withdrawal()?;
+        let permit = view.deletion_permit()?;
         if view.pair.may_hold() && !self.is_given_up(permit) {
             let binding = self.view.binding()?;
             if !self.is_stored(binding) {
@@ -81,6 +81,10 @@ impl Served<'_> {
     fn keep_attached(&self) -> Next {
         let view = self.view;
         self.settled()?;
+        // The pod and its mount may both be gone, with the watches yet to say so.
+        if view.node_to_read().is_some() {
+            return Err(view.node_status().into());
+        }
         if !matches!(view.pair.cloud.disk(), DiskState::Confirmed(_)) {
             return Err(Wait::Confirming.into());
         }

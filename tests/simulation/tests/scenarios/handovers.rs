@@ -218,3 +218,33 @@ fn two_names_that_lost_their_attachments_and_their_machine_get_the_disk_together
     world.add_node("n1", "i3");
     world.within(minutes(1), |w| w.is_mountable("n1", "v") && w.is_mountable("n1", "V"));
 }
+
+#[test]
+fn a_disk_stays_for_an_alias_that_a_deleted_node_last_reported_in_use() {
+    let mut world = with_alias(in_mode(Mode::Attacher));
+    world.start_pod("q", "n2", &["V"]);
+    world.run(seconds(5));
+    world.start_pod("r", "n1", &["V"]);
+    world.run(minutes(5));
+    world.delete_pod("p");
+    world.within(seconds(15), |w| !w.node("n1").in_use.contains(&cloud_volume("v").name));
+    world.delete_node("n1");
+    world.run(seconds(1));
+    world.api.delete_attachment(&world.attachment_name("n1", "v"));
+    world.throughout(seconds(40), |w| w.detaches().is_empty());
+}
+
+#[test]
+fn a_dangling_disk_is_not_handed_to_a_pod_that_has_no_attachment_to_record_it() {
+    let mut world = cluster(with(|policy| policy.recover_dangling = true));
+    world.attach_by_hand("i2", "v", "0");
+    world.start_pod("p", "n1", &["v"]);
+    let names_holder = |w: &World| {
+        let record = w.attachment("n1", "v").and_then(|it| it.record.as_ref());
+        record.is_some_and(|it| it.machine.as_str() == "i2")
+    };
+    world.within(seconds(20), names_holder);
+    world.set_rate(Fault::RefusedCall, 1.0);
+    world.start_pod("q", "n2", &["v"]);
+    world.throughout(minutes(2), names_holder);
+}

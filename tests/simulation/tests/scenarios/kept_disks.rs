@@ -97,3 +97,13 @@ fn a_kept_disk_stays_while_its_next_attachment_can_get_no_finalizer() {
     world.delete_pod("p");
     world.within(minutes(1), |w| !w.holds("i1", "v"));
 }
+
+#[test]
+fn the_attacher_does_not_take_a_move_for_a_returning_pod_when_its_watches_lag() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.stall_pod_watch(minutes(1));
+    world.stall_node_watch(minutes(1));
+    move_pod(&mut world);
+    world.within(seconds(20), |w| w.attachment("n1", "v").is_none());
+    assert!(!world.holds("i1", "v"));
+}

@@ -72,6 +72,9 @@ fn a_volume_is_not_listed_again_while_its_deletion_may_take_effect() {
 fn no_detach_starts_while_the_finalizer_may_still_be_dropped() {
     let mut world = base(ec2());
     world.api.delete_attachment(&world.attachment_name("n1", "v"));
+    world.within(seconds(1), |w| {
+        w.actions().contains(&Action::Node("n1".into(), NodeRequest::Read))
+    });
     until_failed(&mut world, |it| matches!(it, AttachmentRequest::RemoveFinalizer { .. }));
     world.api.nodes.edit(&"n1".into(), |node| node.out_of_service = true);
     world.set_rate(Fault::RefusedRequest, 0.0);
@@ -80,18 +83,27 @@ fn no_detach_starts_while_the_finalizer_may_still_be_dropped() {
 }
 
 #[test]
-fn a_second_attachment_of_another_driver_is_not_offered_to_kubelet() {
+fn another_drivers_volume_is_not_listed_twice_when_its_attachment_is_removed_by_hand() {
     let mut world = cluster(ec2());
     world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
     mount(&mut world, "p", "x");
     world.start_pod("q", "n2", &["x"]);
-    let late = Attachment { node: "n2".into(), ..world.attachment("n1", "x").unwrap().clone() };
-    world.api.attachments.create(world.attachment_name("n2", "x"), late);
+    create_attachment_late(&mut world, "n2", "x");
+    world.run(minutes(1));
+    world.api.attachments.remove(&world.attachment_name("n1", "x"));
     world.throughout(minutes(2), |w| !w.is_listed("n2", "x"));
-    assert_eq!(world.wait("n2", "x"), Some(Wait::HeldByNode("n1".into())));
-    world.set_unmounts_stuck("i1", true);
+    assert!(world.is_mountable("n1", "x"));
+}
+
+#[test]
+fn another_drivers_attachment_is_not_deleted_while_the_last_leaders_list_may_take_effect() {
+    let mut world = cluster(ec2());
+    world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
+    mount(&mut world, "p", "x");
+    world.restart(seconds(30));
     world.delete_pod("p");
-    world.throughout(minutes(2), |w| !w.is_listed("n2", "x"));
+    world.throughout(seconds(39), |w| is_kept(w, "n1", "x"));
+    world.within(seconds(2), |w| !is_kept(w, "n1", "x"));
 }
 
 #[test]
