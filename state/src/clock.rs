@@ -1,8 +1,11 @@
 //! Deadlines, and the delays from which they are made.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::hash::Hash;
 use std::time::Duration;
 
+use crate::index::HashMap;
 use crate::model::Time;
 
 /// The time of one reconcile. It remembers the earliest deadline that it was asked about, which is
@@ -27,6 +30,43 @@ impl Clock {
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         self.next_deadline.get()
+    }
+}
+
+/// At most one deadline for each key.
+#[derive(Clone)]
+#[cfg_attr(feature = "fingerprint", derive(Hash))]
+pub(crate) struct Timers<K> {
+    in_order: BTreeSet<(Time, K)>,
+    by_key: HashMap<K, Time>,
+}
+
+impl<K> Default for Timers<K> {
+    fn default() -> Self {
+        Self { in_order: BTreeSet::new(), by_key: HashMap::new() }
+    }
+}
+
+impl<K: Hash + Ord + Clone> Timers<K> {
+    pub(crate) fn set(&mut self, key: K, time: Option<Time>) {
+        if let Some((key, old)) = self.by_key.remove_entry(&key) {
+            self.in_order.remove(&(old, key));
+        }
+        if let Some(time) = time {
+            self.by_key.insert(key.clone(), time);
+            self.in_order.insert((time, key));
+        }
+    }
+
+    pub(crate) fn next(&self) -> Option<Time> {
+        self.in_order.first().map(|(time, _)| *time)
+    }
+
+    pub(crate) fn pop_due(&mut self, now: Time) -> Option<K> {
+        self.next().filter(|time| *time <= now)?;
+        let (_, key) = self.in_order.pop_first()?;
+        self.by_key.remove(&key);
+        Some(key)
     }
 }
 

@@ -5,7 +5,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::model::{
-    Attributes, Device, Dialect, DiskId, DriverName, Pacing, Status, Unserved, Volume,
+    Attributes, Device, Dialect, DiskId, DriverName, MachineId, Pacing, ProviderId, Status,
+    Unserved, Volume,
 };
 
 /// A provider's dialect, with what follows from it for the reconciler.
@@ -83,6 +84,10 @@ impl Clouds {
 
     pub(crate) fn of(&self, volume: &Volume) -> Option<&Cloud> {
         self.get(volume.driver()?)
+    }
+
+    pub(crate) fn machine_of(&self, provider: &ProviderId) -> Option<(DriverName, MachineId)> {
+        self.0.values().find_map(|cloud| Some((cloud.driver.clone(), cloud.machine_of(provider)?)))
     }
 
     /// `None` for a volume that has no provider.

@@ -31,6 +31,8 @@ mod report;
 
 mod engine;
 
+pub mod recovery;
+
 pub use engine::{Engine, Inspection, PairReport, Verdict};
 pub use model::*;
 pub use report::{CloudSummary, Summary, WaitSummary, remount_commands};

@@ -89,6 +89,10 @@ impl Inspection {
         Self(world)
     }
 
+    pub(crate) fn world(&self) -> &World {
+        &self.0
+    }
+
     pub fn set_power(&mut self, driver: &DriverName, readings: Vec<(MachineId, Reading<Power>)>) {
         if let Some(cloud) = self.0.clouds.get(driver) {
             self.0.power.on_only_read(cloud, &readings, self.0.now);

@@ -7,6 +7,7 @@ mod findings;
 pub(crate) mod fingerprint;
 mod inspection;
 mod leadership;
+mod nodes;
 mod outcomes;
 mod power_polls;
 mod pv_finalizers;
@@ -19,6 +20,7 @@ mod tests;
 mod verifications;
 mod watches;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +32,8 @@ use self::queue::{Item, WorkQueue};
 use self::verifications::Verifications;
 use crate::cache::Update;
 use crate::model::{
-    Action, Dialect, DriverName, Event, ForcedNodes, Input, Measurement, Notice, Policy, Role, Time,
+    Action, Dialect, DriverName, Event, ForcedNodes, Input, Measurement, NodeName, Notice, Policy,
+    Role, Time,
 };
 use crate::report::{self, Reporter, Summary};
 use crate::world::World;
@@ -49,6 +52,8 @@ pub struct Engine {
     power_polls: PowerPolls,
     pv_finalizers: PvFinalizers,
     reporter: Reporter,
+    /// `None` while no recovery follows the engine.
+    changed_nodes: Option<BTreeSet<NodeName>>,
 }
 
 impl Engine {
@@ -68,6 +73,7 @@ impl Engine {
             power_polls: PowerPolls::default(),
             pv_finalizers: PvFinalizers::default(),
             reporter: Reporter::default(),
+            changed_nodes: None,
         }
     }
 
@@ -149,7 +155,7 @@ impl Engine {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        if self.has_work_left {
+        if self.has_work_left || !self.queue.is_empty() {
             return Some(self.world.now);
         }
         self.queue.next_deadline().into_iter().chain(self.leadership.resumes_at()).min()
@@ -181,8 +187,9 @@ impl Engine {
     }
 
     /// No two calls share an instant, so comparing times also tells what came first.
-    fn advance(&mut self, now: Time) {
+    pub(crate) fn advance(&mut self, now: Time) -> Time {
         self.world.now = now.max(self.world.now + Duration::from_nanos(1));
+        self.world.now
     }
 
     /// A new leader must see all that the last one wrote.

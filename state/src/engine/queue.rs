@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::index::HashMap;
+use crate::clock::Timers;
 use crate::model::{AttachmentName, DriverName, NamespacedName, NodeName, PairKey, PvName, Time};
 use crate::pair::Blocker;
 use crate::plan::View;
@@ -35,8 +35,7 @@ pub(super) enum Item {
 #[cfg_attr(feature = "fingerprint", derive(Hash))]
 pub(super) struct WorkQueue {
     due: BTreeSet<Item>,
-    timers: BTreeSet<(Time, Item)>,
-    timer_of: HashMap<Item, Time>,
+    timers: Timers<Item>,
 }
 
 impl WorkQueue {
@@ -50,20 +49,11 @@ impl WorkQueue {
 
     /// Replaces the item's timer.
     pub(super) fn set_timer(&mut self, item: Item, time: Option<Time>) {
-        if let Some((item, old)) = self.timer_of.remove_entry(&item) {
-            self.timers.remove(&(old, item));
-        }
-        if let Some(time) = time {
-            self.timer_of.insert(item.clone(), time);
-            self.timers.insert((time, item));
-        }
+        self.timers.set(item, time);
     }
 
     pub(super) fn add_due(&mut self, now: Time) {
-        while let Some((_, item)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
-            self.set_timer(item.clone(), None);
-            self.add(item);
-        }
+        self.due.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -75,7 +65,7 @@ impl WorkQueue {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|(time, _)| *time)
+        self.timers.next()
     }
 
     /// Adds a pair that changed, and those that may be waiting for that.

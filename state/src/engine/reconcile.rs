@@ -10,7 +10,12 @@ use crate::plan::{Decision, DetachPermit, Step, View, plan, plan_node};
 
 impl Engine {
     pub(super) fn reconcile(&mut self, item: Item) {
-        let Self { world, queue, requests, .. } = self;
+        let Self { world, queue, requests, changed_nodes, .. } = self;
+        if let (Some(changed), Item::Node(node) | Item::Pair(PairKey { node, .. })) =
+            (changed_nodes, &item)
+        {
+            changed.insert(node.clone());
+        }
         let wake_at = match &item {
             Item::Takeover(key) => return discovery::take_over(world, queue, key),
             Item::Listed(node) => return discovery::adopt_listed(world, queue, node),

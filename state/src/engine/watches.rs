@@ -143,10 +143,7 @@ impl Engine {
         self.reporter.on_node(world, &name);
         self.find_machines(&name);
         if may_have_lost_disks {
-            let machines = self.world.node_states.machines_of(&name);
-            self.verify_soon(
-                machines.map(|(driver, it)| (driver.clone(), it.clone())).collect::<Vec<_>>(),
-            );
+            self.verify_node(&name);
         }
         if self.leadership.is_leading() {
             discovery::adopt_listed(&mut self.world, &mut self.queue, &name);
@@ -163,7 +160,10 @@ impl Engine {
         self.verify_soon(replacements);
     }
 
-    fn verify_soon(&mut self, machines: impl IntoIterator<Item = (DriverName, MachineId)>) {
+    pub(super) fn verify_soon(
+        &mut self,
+        machines: impl IntoIterator<Item = (DriverName, MachineId)>,
+    ) {
         for (driver, machine) in machines.into_iter().filter(|_| self.leadership.is_leading()) {
             self.verifications.trigger(&self.world, &mut self.queue, driver, machine);
         }

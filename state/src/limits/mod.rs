@@ -23,7 +23,7 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub(crate) fn new(policy: &Policy) -> Self {
-        let cap = NodeCap { limit: policy.max_forced_nodes, admitted: BTreeMap::new() };
+        let cap = NodeCap::new(policy.max_forced_nodes);
         let (repairs, retries, annotations) = Default::default();
         Self { fences: cap.clone(), timeouts: cap, repairs, retries, annotations }
     }
@@ -37,6 +37,10 @@ pub(crate) struct NodeCap {
 }
 
 impl NodeCap {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { limit, admitted: BTreeMap::new() }
+    }
+
     /// With the Unix time of each admission.
     pub(crate) fn stored(&self, now: Time) -> BTreeMap<NodeName, u64> {
         self.recent(now).map(|(node, at)| (node.clone(), at.unix_seconds())).collect()
@@ -83,6 +87,15 @@ impl Repairs {
         recent.retain(|at| now < *at + REPAIR_WINDOW);
         recent.push(now);
         recent.iter().map(|at| at.unix_seconds()).collect()
+    }
+
+    /// The Unix times of each disk's recent repairs.
+    pub(crate) fn stored(&self, now: Time) -> BTreeMap<DiskId, Vec<u64>> {
+        let recent =
+            self.0.iter().filter(|(_, times)| times.iter().any(|at| now < *at + REPAIR_WINDOW));
+        recent
+            .map(|(disk, times)| (disk.clone(), times.iter().map(|at| at.unix_seconds()).collect()))
+            .collect()
     }
 
     pub(crate) fn restore(&mut self, disk: &DiskId, stored: &[u64], now: Time) {

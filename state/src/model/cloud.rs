@@ -26,6 +26,11 @@ pub trait Dialect: fmt::Debug + Send + Sync {
     /// The machine behind a node.
     fn machine(&self, node: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved>;
 
+    /// The machine behind a node that lacks this cloud's driver. `None` for another cloud's node.
+    fn machine_of(&self, _provider: &ProviderId) -> Option<MachineId> {
+        None
+    }
+
     /// Parses a [`MachineId`] read back from an annotation, which is untrusted.
     fn stored_machine(&self, stored: &str) -> Result<MachineId, Unserved>;
 

@@ -81,3 +81,15 @@ pub enum Reply<K, T> {
     /// The request may or may not have taken effect.
     Failed(Failure),
 }
+
+impl<K, T> Reply<K, T> {
+    /// Why the reply to a read tells nothing about the object.
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        match self {
+            Self::Done(object) => object.content.as_ref().err().cloned(),
+            Self::Gone => None,
+            Self::Conflict => Some(Failure::new("the API server answered a read with a conflict")),
+            Self::Failed(failure) => Some(failure.clone()),
+        }
+    }
+}

@@ -78,6 +78,10 @@ names! {
     MachineId,
     /// Where a disk appears on a machine: a device name or a LUN.
     Device,
+    /// `NAMESPACE/NAME` of the Lease that an installation of Berth elects its leader with.
+    LeaseName,
+    /// As `kubectl --selector` takes it. The API server evaluates it.
+    LabelSelector,
 }
 
 const CSI_PREFIX: &str = "kubernetes.io/csi/";

@@ -27,6 +27,8 @@ pub(crate) struct History {
     boot: Option<BootId>,
     /// When that boot appeared, if the watch was in contact then.
     boot_seen_at: Option<Time>,
+    /// Until then, recovery vouches that the machine is stopped.
+    stopped_until: Time,
     /// The last `volumesInUse` of a deleted Node, if its deletion was seen.
     last_report: Option<(KubeletRun, BTreeSet<VolumeName>)>,
 }
@@ -52,11 +54,20 @@ impl History {
         self.last_report.as_ref().map(|(kubelet, in_use)| (kubelet.clone(), in_use))
     }
 
+    pub(crate) fn is_stopped(&self, now: Time) -> bool {
+        now < self.stopped_until
+    }
+
+    /// Returns whether this is news.
+    pub(crate) fn on_stopped(&mut self, until: Time) -> bool {
+        std::mem::replace(&mut self.stopped_until, until) != until
+    }
+
     /// The Node was created, deleted or replaced.
     pub(crate) fn on_node_replaced(&mut self, final_state: Option<(Uid, Node)>) {
         self.last_report =
             final_state.map(|(uid, node)| (KubeletRun::of(&uid, &node), node.in_use));
-        (self.ready_since, self.unready_since) = (None, None);
+        (self.ready_since, self.unready_since, self.stopped_until) = Default::default();
     }
 
     pub(crate) fn on_node(
@@ -72,7 +83,8 @@ impl History {
             self.boot_seen_at = (!is_watch_lost).then_some(now);
         }
         if has_rebooted {
-            (self.rebooted_at, self.ready_since) = (Some(now), None);
+            (self.rebooted_at, self.ready_since, self.stopped_until) =
+                (Some(now), None, Time::EPOCH);
         }
         let is_ready = node.is_some_and(|node| node.ready);
         self.ready_since = is_ready.then(|| self.ready_since.unwrap_or(now));

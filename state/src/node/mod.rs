@@ -24,6 +24,8 @@ pub(crate) struct NodeState {
     pub history: History,
     pub write: StatusWrite,
     pub dead_mounts: DeadMounts,
+    /// Whether Berth's fence is this installation's. `None` if the Node does not say.
+    pub is_fence_own: Option<bool>,
 }
 
 impl NodeState {

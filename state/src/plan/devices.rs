@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::View;
-use crate::model::{Device, DiskId};
+use crate::model::{Device, DiskId, Drift};
 use crate::pair::DiskState;
 
 impl View<'_> {
@@ -17,8 +17,22 @@ impl View<'_> {
         self.cloud()?.fixed_device(self.pair.disk())
     }
 
+    /// How the cloud differs from the VolumeAttachment. Only a finished one is judged, so the stock
+    /// programs' work in flight never counts.
+    pub(crate) fn drift(&self) -> Option<Drift> {
+        self.attachment.filter(|attachment| attachment.is_finished())?;
+        match (self.former_machine(), self.pair.cloud.disk(), self.published_device()) {
+            (Some(former), ..) => Some(Drift::MachineReplaced { former: former.clone() }),
+            (_, DiskState::Absent, _) => Some(Drift::NotAttached),
+            (_, DiskState::Confirmed(actual), Some(published)) if *actual != published => {
+                Some(Drift::Moved { published, actual: actual.clone() })
+            }
+            _ => None,
+        }
+    }
+
     /// Whether kubelet could find another disk at the published device.
-    pub(super) fn publishes_wrong_device(&self) -> bool {
+    pub(crate) fn publishes_wrong_device(&self) -> bool {
         let Some(published) = self.published_device() else { return false };
         match self.pair.cloud.disk() {
             _ if self.former_machine().is_some() => true,

@@ -7,7 +7,7 @@ use crate::pair::Entry;
 
 impl<'a> View<'a> {
     /// Whether several nodes may have the disk. Every PersistentVolume for it must agree.
-    pub(super) fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         let allows = |volume: &Volume| {
             let access = volume.csi.as_ref().and_then(|csi| csi.attributes.access());
             volume.multi_attach

@@ -21,13 +21,13 @@ mod view;
 use std::time::Duration;
 
 pub(crate) use self::decision::{Decision, Step};
-pub(crate) use self::node::plan_node;
+pub(crate) use self::node::{machine_behind, pairs_on, plan_node};
 pub(crate) use self::permit::DetachPermit;
 pub(crate) use self::reason::Reason;
 pub(crate) use self::view::View;
 use crate::clock::Clock;
-use crate::model::{Direction, Drift, Wait};
-use crate::pair::{Blocker, DiskState, Entry, Goal};
+use crate::model::{Direction, Wait};
+use crate::pair::{Blocker, Entry, Goal};
 
 /// Whatever a pair waits for, it is planned again after this long. That bounds the harm if the end
 /// of its wait should go unnoticed.
@@ -83,21 +83,12 @@ fn next_step(view: &View<'_>) -> (Step, Entry) {
     (step, entry)
 }
 
-/// Only finished attachments are judged, so the stock programs' work in flight is never reported.
 fn monitor(view: &View<'_>) -> Next {
-    let Some(attachment) = view.attachment else {
-        return Ok(if view.wants.is_empty() { Step::Forget } else { Step::Rest });
-    };
-    let drift = match (view.former_machine(), view.pair.cloud.disk(), view.published_device()) {
-        _ if !attachment.is_finished() => return Ok(Step::Rest),
-        (Some(former), ..) => Drift::MachineReplaced { former: former.clone() },
-        (_, DiskState::Absent, _) => Drift::NotAttached,
-        (_, DiskState::Confirmed(actual), Some(published)) if *actual != published => {
-            Drift::Moved { published, actual: actual.clone() }
-        }
-        _ => return Ok(Step::Rest),
-    };
-    Err(Wait::Disagreement(drift).into())
+    match view.drift() {
+        Some(drift) => Err(Wait::Disagreement(drift).into()),
+        None if view.attachment.is_none() && view.wants.is_empty() => Ok(Step::Forget),
+        None => Ok(Step::Rest),
+    }
 }
 
 /// The stock controller waits for the unmount, and tells nobody.

@@ -48,7 +48,7 @@ struct NodeView<'a> {
     state: &'a NodeState,
 }
 
-impl<'a> NodeView<'a> {
+impl NodeView<'_> {
     /// The list is atomic in the API, so the whole of it is sent.
     fn list(&self, clock: &Clock) -> Option<NodeRequest> {
         let (world, node) = (self.world, self.node);
@@ -83,10 +83,15 @@ impl<'a> NodeView<'a> {
 
     fn fence(&self, decision: &mut NodeDecision) -> Option<NodeRequest> {
         let (world, node, now) = (self.world, self.node, self.world.now);
-        if !world.policy.fence_nodes || (!node.fenced && (node.ready || node.out_of_service)) {
+        // Rule 14: a fence is lifted by its own installation, whatever its flags are by then.
+        let applies = match node.fenced {
+            true => self.state.is_fence_own.unwrap_or(world.policy.fence_nodes),
+            false => world.policy.fence_nodes && !node.ready && !node.out_of_service,
+        };
+        if !applies {
             return None;
         }
-        decision.power = self.machine().filter(|_| !node.ready);
+        decision.power = machine_behind(world, self.name).filter(|_| !node.ready);
         let power = decision.power.as_ref().and_then(|(_, machine)| {
             world
                 .power
@@ -96,7 +101,8 @@ impl<'a> NodeView<'a> {
         let must_change = if node.fenced {
             (node.ready || power == Some(Power::Running)) && !self.has_detaches_left()
         } else {
-            let is_due = power == Some(Power::Stopped) && world.sees_cluster();
+            let is_stopped = power == Some(Power::Stopped) || self.state.history.is_stopped(now);
+            let is_due = is_stopped && world.sees_cluster();
             decision.is_fence_held =
                 is_due && world.limits.fences.full_until(self.name, now).is_some();
             is_due && !decision.is_fence_held
@@ -104,26 +110,29 @@ impl<'a> NodeView<'a> {
         must_change.then(|| NodeRequest::SetFence { at: self.at.clone(), fenced: !node.fenced })
     }
 
-    /// A node plugin may deregister as its machine shuts down. Then the disks that were attached
-    /// under this very Node and boot still identify the machine, if they agree.
-    fn machine(&self) -> Option<(DriverName, MachineId)> {
-        let (driver, machine) = if self.state.has_node_plugin() {
-            self.world.node_states.machines_of(self.name).next()?
-        } else {
-            let mut machines = self.pairs().filter_map(|view| machine_under_kubelet(&view));
-            machines.next().filter(|first| machines.all(|other| other == *first))?
-        };
-        Some((driver.clone(), machine.clone()))
-    }
-
     fn has_detaches_left(&self) -> bool {
-        self.pairs()
+        pairs_on(self.world, self.name)
             .any(|view| view.attachment.is_some() && (view.is_deleting() || !view.pods_want()))
     }
+}
 
-    fn pairs(&self) -> impl Iterator<Item = View<'a>> {
-        self.world.pairs.on_node(self.name).map(|found| View::of(self.world, found))
-    }
+/// A node plugin may deregister as its machine shuts down. Then the disks that were attached under
+/// this very Node and boot still identify the machine, if they agree.
+pub(crate) fn machine_behind(world: &World, node: &NodeName) -> Option<(DriverName, MachineId)> {
+    let (driver, machine) = if world.node_states.get(node)?.has_node_plugin() {
+        world.node_states.machines_of(node).next()?
+    } else {
+        let mut machines = pairs_on(world, node).filter_map(|view| machine_under_kubelet(&view));
+        machines.next().filter(|first| machines.all(|other| other == *first))?
+    };
+    Some((driver.clone(), machine.clone()))
+}
+
+pub(crate) fn pairs_on<'a>(
+    world: &'a World,
+    node: &NodeName,
+) -> impl Iterator<Item = View<'a>> + use<'a> {
+    world.pairs.on_node(node).map(move |found| View::of(world, found))
 }
 
 /// The machine that had the disk while the present kubelet ran on it.

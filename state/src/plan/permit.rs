@@ -45,7 +45,13 @@ impl<'a> View<'a> {
         if self.node.is_some_and(|node| node.out_of_service) {
             return Ok(DetachPermit::Forced(Force::OutOfService));
         }
-        let stopped = pair.machine().map_or(Err(Holder::NoProvider), |it| self.stopped(it));
+        let is_node_stopped =
+            self.node_state.is_some_and(|it| it.history.is_stopped(self.world.now));
+        let stopped = match pair.machine() {
+            Some(machine) => self.stopped(machine),
+            None if is_node_stopped && self.cloud().is_none() => Ok(()),
+            None => Err(Holder::NoProvider),
+        };
         match (stopped, pair.mount.timeout()) {
             (Ok(()), _) => Ok(DetachPermit::Forced(Force::MachineStopped)),
             (_, Timeout::Granted) => Ok(DetachPermit::Forced(Force::Timeout)),

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashMap};
 pub(crate) use self::advice::message;
 pub use self::advice::remount_commands;
 pub use self::summary::{CloudSummary, Summary, WaitSummary};
-use self::throttle::EventThrottle;
+pub(crate) use self::throttle::EventThrottle;
 use crate::machine::finds_nothing;
 use crate::model::{
     Action, Drift, DriverName, Failure, MachineId, Measurement, NamespacedName, NodeName, Note,

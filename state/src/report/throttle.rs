@@ -7,15 +7,15 @@ use crate::model::{Time, Unresolved, Wait};
 const REPEAT_AFTER: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Default)]
-pub(super) struct EventThrottle(Vec<(&'static str, Time)>);
+pub(crate) struct EventThrottle(Vec<(&'static str, Time)>);
 
-pub(super) struct Admission {
+pub(crate) struct Admission {
     pub is_due: bool,
     pub ask_again_at: Time,
 }
 
 impl EventThrottle {
-    pub(super) fn admit(&mut self, kind: &'static str, now: Time) -> Admission {
+    pub(crate) fn admit(&mut self, kind: &'static str, now: Time) -> Admission {
         self.0.retain(|(_, at)| now < *at + REPEAT_AFTER);
         let sent = self.0.iter().find(|(sent, _)| *sent == kind).map(|(_, at)| *at);
         self.0.extend(sent.is_none().then_some((kind, now)));
