@@ -48,6 +48,11 @@ impl Dialect for EbsDialect {
         self.stored_machine(node.as_str())
     }
 
+    fn machine_of(&self, provider: &ProviderId) -> Option<MachineId> {
+        let (_, id) = provider.as_str().strip_prefix("aws:///")?.split_once('/')?;
+        self.machine(&id.into(), Some(provider)).ok()
+    }
+
     fn stored_machine(&self, id: &str) -> Result<MachineId, Unserved> {
         if id.starts_with("hyperpod-") {
             return Err(Unserved(format!(

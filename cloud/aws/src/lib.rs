@@ -20,7 +20,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
-use berth_provider::{Backlogs, Caveat, ExplainedReport, Host, Provider, Report, Urgency};
+use berth_provider::{
+    Backlogs, Caveat, ExplainedReport, Host, PowerOff, Provider, Report, Urgency,
+};
+use berth_state::recovery::PowerOffOutcome;
 use berth_state::{Batch, Dialect, DiskId, Failure, Location, MachineId, Power, Reading, Slot};
 use futures::future::{join, join_all};
 
@@ -134,6 +137,22 @@ impl Provider for Ebs {
 
     async fn dry_run(&self, machine: &MachineId, disk: &DiskId) -> Option<Result<(), Failure>> {
         Some(self.api.dry_run(machine, disk).await.map_err(|error| error.failure))
+    }
+
+    async fn has_local_disks(&self, machine: &MachineId) -> Result<bool, Failure> {
+        match self.instances.now(machine).await {
+            Reading::Found(instance) => self.api.has_instance_store(&instance).await,
+            Reading::NotFound => Err(Failure::new(format!("EC2 does not find {machine}"))),
+            Reading::Unknown(failure) => Err(failure),
+        }
+    }
+
+    async fn power_off(&self, request: &PowerOff) -> PowerOffOutcome {
+        self.api.stop(request).await
+    }
+
+    async fn dry_run_power_off(&self, machine: &MachineId) -> Option<Result<(), Failure>> {
+        Some(self.api.dry_run_stop(machine).await.map_err(|error| error.failure))
     }
 
     async fn caveats(&self, disks: &[DiskId]) -> Vec<Caveat> {

@@ -29,12 +29,14 @@ impl Dialect for AzureDialect {
     /// The driver's node ID is only the node's name, which says neither where the VM is nor,
     /// in a scale set, what it is called. So the providerID goes first.
     fn machine(&self, node: &NodeId, provider: Option<&ProviderId>) -> Result<MachineId, Unserved> {
-        match provider.and_then(|provider| provider.as_str().split_once("://")) {
-            Some((scheme, id)) if scheme.eq_ignore_ascii_case("azure") => {
-                self.stored_machine(id).inspect(|machine| self.node_names.confirm(node, machine))
-            }
-            _ => self.node_names.guess(node),
+        match provider.and_then(resource_id) {
+            Some(id) => self.stored_machine(id).inspect(|it| self.node_names.confirm(node, it)),
+            None => self.node_names.guess(node),
         }
+    }
+
+    fn machine_of(&self, provider: &ProviderId) -> Option<MachineId> {
+        self.stored_machine(resource_id(provider)?).ok()
     }
 
     fn stored_machine(&self, stored: &str) -> Result<MachineId, Unserved> {
@@ -72,6 +74,11 @@ impl Dialect for AzureDialect {
             batching: Batching::PerMachine,
         }
     }
+}
+
+fn resource_id(provider: &ProviderId) -> Option<&str> {
+    let (scheme, id) = provider.as_str().split_once("://")?;
+    scheme.eq_ignore_ascii_case("azure").then_some(id)
 }
 
 pub(crate) fn disk_path(id: &str) -> Result<DiskPath, Unserved> {

@@ -59,6 +59,10 @@ impl Host for TestHost {
         self.has_lease.load(Ordering::SeqCst)
     }
 
+    fn may_power_off(&self) -> bool {
+        self.may_change_cloud()
+    }
+
     fn record_call(&self, call: &'static str, result: CallResult) {
         self.calls().push((call, result));
     }

@@ -62,6 +62,13 @@ macro_rules! suite {
             locate_needs_no_machine
             locate_sees_a_disk_in_motion
             power_tells_stopped_from_hibernated_and_stopping
+
+            a_power_off_stops_that_machine_alone_and_leaves_its_disks
+            an_accepted_power_off_is_not_yet_a_stopped_machine
+            no_power_off_is_sent_late_or_without_the_lease
+            a_power_off_is_sent_once_and_only_a_refusal_says_that_nothing_happened
+            local_disks_are_found_and_a_failed_read_does_not_deny_them
+            a_provider_id_alone_names_the_machine
         }
     };
     (@tests $fixture:path: $($case:ident)*) => {$(

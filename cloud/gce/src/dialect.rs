@@ -40,6 +40,12 @@ impl Dialect for GceDialect {
         self.stored_machine(node.as_str())
     }
 
+    fn machine_of(&self, provider: &ProviderId) -> Option<MachineId> {
+        let (project, rest) = provider.as_str().strip_prefix("gce://")?.split_once('/')?;
+        let (zone, name) = rest.split_once('/')?;
+        self.stored_machine(&format!("projects/{project}/zones/{zone}/instances/{name}")).ok()
+    }
+
     fn stored_machine(&self, stored: &str) -> Result<MachineId, Unserved> {
         InstancePath::parse(stored).map(|instance| instance.id())
     }

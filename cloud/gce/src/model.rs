@@ -70,6 +70,10 @@ impl Instance {
         }
     }
 
+    pub(crate) fn has_local_ssd(&self) -> bool {
+        self.disks.entries.iter().any(|entry| entry.source.is_none())
+    }
+
     pub(crate) fn at(&self, device: &Device) -> Option<&AttachedDisk> {
         self.disks.entries.iter().find(|entry| entry.device_name == *device)
     }

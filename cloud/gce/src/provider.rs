@@ -3,14 +3,20 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use berth_provider::{Backlogs, Caveat, ExplainedReport, Provider, Report, Urgency};
-use berth_state::{Batch, Dialect, DiskId, Location, MachineId, Outcome, Power, Reading, Slot};
+use berth_provider::{
+    Backlogs, Caveat, ExplainedReport, PowerOff, Provider, Rank, Report, Urgency,
+};
+use berth_state::recovery::PowerOffOutcome;
+use berth_state::{
+    Batch, Dialect, DiskId, Failure, Location, MachineId, Outcome, Power, Reading, Slot,
+};
 use futures::future::{join, join_all};
 
-use crate::api::Api;
+use crate::api::{Api, Error, Kind};
 use crate::attach::attach;
 use crate::detach::detach;
 use crate::dialect::GceDialect;
+use crate::id::InstancePath;
 use crate::{cleanup_label, read};
 
 pub(crate) struct Gce {
@@ -69,5 +75,21 @@ impl Provider for Gce {
 
     async fn power(&self, machines: &[MachineId]) -> Vec<(MachineId, Reading<Power>)> {
         read::power(&self.api, machines).await
+    }
+
+    async fn has_local_disks(&self, machine: &MachineId) -> Result<bool, Failure> {
+        let path = InstancePath::parse(machine.as_str()).map_err(Failure::new)?;
+        let instance = self.api.instance(&path, Rank::SHARED).await.map_err(|it| it.failure)?;
+        Ok(instance.ok_or_else(|| Failure::new(format!("{path} is not found")))?.has_local_ssd())
+    }
+
+    async fn power_off(&self, request: &PowerOff) -> PowerOffOutcome {
+        let stop =
+            async { self.api.stop(&InstancePath::parse(request.machine.as_str())?, request).await };
+        match stop.await {
+            Ok(()) => PowerOffOutcome::Accepted,
+            Err(Error { kind: Kind::Unclear, failure }) => PowerOffOutcome::Unknown(failure),
+            Err(error) => PowerOffOutcome::Refused(error.failure),
+        }
     }
 }

@@ -12,10 +12,10 @@ use governor::clock::Clock;
 use governor::middleware::NoOpMiddleware;
 use governor::state::{InMemoryState, NotKeyed};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::queue::{Queue, Rank, Urgency};
-use crate::{SecretKey, lock};
+use crate::{PowerOff, SecretKey, lock};
 
 const LONGEST_QUEUEING: Duration = Duration::from_secs(600);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -29,6 +29,11 @@ pub trait Host: Send + Sync {
 
     /// Whether this process holds, right now, the leases that let it change this cloud.
     fn may_change_cloud(&self) -> bool;
+
+    /// Whether this process may power a machine off right now. That takes no driver's lease.
+    fn may_power_off(&self) -> bool {
+        false
+    }
 
     /// Counts one finished request.
     fn record_call(&self, call: &'static str, result: CallResult);
@@ -228,11 +233,29 @@ impl Bucket {
 
     /// The second half of [`Self::admit`].
     pub async fn admit_reserved(&self) -> Result<Admission, Denied> {
-        let room = timeout(LONGEST_QUEUEING, self.account.in_flight.clone().acquire_owned()).await;
-        let permit = room.ok().and_then(Result::ok).ok_or(Denied::QueuedTooLong)?;
+        let admission = self.room().await?;
         if self.access == Access::Write && !self.account.host.may_change_cloud() {
             return Err(Denied::NoLease);
         }
+        Ok(admission)
+    }
+
+    /// Like [`Self::admit`], but only until the request's deadline.
+    pub async fn admit_power_off(&self, request: &PowerOff) -> Result<Admission, Denied> {
+        let queued = async {
+            self.reserve(Urgency::Shared).await?;
+            self.room().await
+        };
+        match timeout_at(request.until, queued).await {
+            _ if !self.account.host.may_power_off() => Err(Denied::NoLease),
+            Ok(admission) if Instant::now() < request.until => admission,
+            _ => Err(Denied::QueuedTooLong),
+        }
+    }
+
+    async fn room(&self) -> Result<Admission, Denied> {
+        let room = timeout(LONGEST_QUEUEING, self.account.in_flight.clone().acquire_owned()).await;
+        let permit = room.ok().and_then(Result::ok).ok_or(Denied::QueuedTooLong)?;
         Ok(Admission { account: self.account.clone(), pause: self.pause.clone(), _permit: permit })
     }
 

@@ -9,6 +9,7 @@ mod budget;
 mod environment;
 #[cfg(feature = "http")]
 pub mod http;
+mod power_off;
 mod queue;
 mod readings;
 pub mod replies;
@@ -19,6 +20,7 @@ mod wording;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
+use berth_state::recovery::PowerOffOutcome;
 use berth_state::{
     Batch, Dialect, DiskId, ExplainedOutcome, Failure, Location, MachineId, Outcome, Power,
     Reading, Slot,
@@ -30,6 +32,7 @@ pub use budget::{
     Access, Admission, Bucket, Budget, BudgetSettings, CallResult, Denied, Host, Quota,
 };
 pub use environment::Environment;
+pub use power_off::PowerOff;
 pub use queue::{Rank, Urgency};
 pub use readings::{Page, TooManyPages, all_pages, read_in_groups, read_power_in_groups};
 pub use secret::SecretKey;
@@ -85,11 +88,31 @@ pub trait Provider: Send + Sync {
         None
     }
 
+    /// Whether a power-off would erase disks that are part of the machine.
+    async fn has_local_disks(&self, _machine: &MachineId) -> Result<bool, Failure> {
+        Err(cannot_power_off())
+    }
+
+    /// Cuts a machine's power without waiting for its guest. It sends one request, through
+    /// [`Bucket::admit_power_off`], and never terminates the machine.
+    async fn power_off(&self, _request: &PowerOff) -> PowerOffOutcome {
+        PowerOffOutcome::Refused(cannot_power_off())
+    }
+
+    /// As [`Self::dry_run`], for a power-off.
+    async fn dry_run_power_off(&self, _machine: &MachineId) -> Option<Result<(), Failure>> {
+        None
+    }
+
     /// What an operator should know about these disks before Berth attaches them, such as rights
     /// that no dry run tests. It changes nothing.
     async fn caveats(&self, _disks: &[DiskId]) -> Vec<Caveat> {
         Vec::new()
     }
+}
+
+fn cannot_power_off() -> Failure {
+    Failure::new("this provider cannot power a machine off")
 }
 
 /// A warning for `berth check`.

@@ -12,6 +12,7 @@ pub enum CallKind {
     /// Includes an update that both attaches and detaches.
     Attach,
     Detach,
+    /// Also a power-off, which [`Call::is_power_off`] tells apart.
     Read,
     /// A read of an operation. EC2 has no such object, so its polls are [`Read`](Self::Read)s.
     Poll,
@@ -54,6 +55,11 @@ impl Call {
     /// Whether this asked for an attach or a detach.
     pub fn is_mutation(&self) -> bool {
         matches!(self.kind, CallKind::Attach | CallKind::Detach)
+    }
+
+    /// Its `force` says whether it skips the guest's shutdown.
+    pub fn is_power_off(&self) -> bool {
+        matches!(self.action.as_str(), "StopInstances" | "PowerOff" | "instances.stop")
     }
 
     fn weight(&self) -> usize {

@@ -96,6 +96,9 @@ pub trait Cloud: Send + Sync {
 
     fn set_power(&self, machine: &Machine, power: Power);
 
+    /// Gives the machine a disk of its own, which a power-off may erase.
+    fn add_local_disk(&self, _machine: &Machine) {}
+
     /// Attaches at once and returns the device: `device`, or else the disk's
     /// [`fixed_device`](Self::fixed_device), or else the first free one.
     fn attach_by_hand(
@@ -157,6 +160,11 @@ pub trait Cloud: Send + Sync {
     /// Puts real machines behind this cloud, for as long as `hypervisor` lives.
     fn set_hypervisor(&self, hypervisor: Weak<dyn Hypervisor>) {
         self.controls().set_hypervisor(hypervisor);
+    }
+
+    /// Leaves a machine stopping when its power-off is accepted, until its power is set by hand.
+    fn hold_power_offs(&self, held: bool) {
+        self.controls().hold_power_offs(held);
     }
 
     /// Turns the published token buckets on, as they start, or off.

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Change, Hypervisor, calls::CallLog, fault::Faults, lock};
+use crate::{Change, Hypervisor, Power, calls::CallLog, fault::Faults, lock};
 
 type Observer = Arc<dyn Fn(&Change) + Send + Sync>;
 
@@ -21,6 +21,7 @@ pub struct Controls {
     hypervisor: Mutex<Option<Weak<dyn Hypervisor>>>,
     latency: Mutex<Duration>,
     quotas_lifted: AtomicBool,
+    power_offs_held: AtomicBool,
     delayed_mutations: AtomicUsize,
 }
 
@@ -67,6 +68,15 @@ impl Controls {
 
     pub(crate) fn enforce_quotas(&self, on: bool) {
         self.quotas_lifted.store(!on, SeqCst);
+    }
+
+    pub(crate) fn hold_power_offs(&self, held: bool) {
+        self.power_offs_held.store(held, SeqCst);
+    }
+
+    /// What becomes of a machine when a power-off is accepted.
+    pub(crate) fn power_after_stop(&self) -> Power {
+        if self.power_offs_held.load(SeqCst) { Power::Stopping } else { Power::Stopped }
     }
 
     /// Read this before the model's own count, so that one passing between them is not missed.

@@ -33,16 +33,20 @@ impl Api {
             Answer::FailedAt(at) if at.elapsed() < ASK_AGAIN_AFTER => return Hardware::LEAST,
             Answer::FailedAt(_) | Answer::NotAsked => {}
         }
-        let read = timeout(LONGEST_WAIT, self.read_hardware(kind)).await.ok().and_then(Result::ok);
+        let info = timeout(LONGEST_WAIT, self.instance_type(kind)).await.ok().and_then(Result::ok);
+        let read = info.map(|info| info.as_ref().map_or(Hardware::LEAST, hardware));
         *answer = read.map_or_else(|| Answer::FailedAt(Instant::now()), Answer::Known);
         read.unwrap_or(Hardware::LEAST)
     }
 
-    async fn read_hardware(&self, kind: &InstanceType) -> Result<Hardware, Error> {
+    pub(super) async fn instance_type(
+        &self,
+        kind: &InstanceType,
+    ) -> Result<Option<InstanceTypeInfo>, Error> {
         let request = self.client.describe_instance_types().instance_types(kind.clone());
         let admission = self.describe_types.admit(Urgency::Shared).await?;
         let reply = call("DescribeInstanceTypes", admission, request.send()).await?;
-        Ok(reply.instance_types().first().map_or(Hardware::LEAST, hardware))
+        Ok(reply.instance_types.into_iter().flatten().next())
     }
 }
 

@@ -4,6 +4,7 @@
 mod describe;
 mod hardware;
 mod reply_limit;
+mod stop;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -41,6 +42,7 @@ pub(crate) struct Api {
     dry_runs: Bucket,
     attach: Bucket,
     pub detach: Bucket,
+    stop: Bucket,
     zones: Mutex<HashMap<MachineId, String>>,
     hardware: Mutex<HashMap<InstanceType, Arc<tokio::sync::Mutex<Answer>>>>,
 }
@@ -68,6 +70,7 @@ impl Api {
             dry_runs: budget.separate_bucket(DESCRIBE),
             attach: budget.separate_bucket(MUTATE),
             detach: budget.separate_bucket(MUTATE),
+            stop: budget.separate_bucket(MUTATE),
             zones: Mutex::default(),
             hardware: Mutex::default(),
         }

@@ -13,10 +13,12 @@ use std::sync::Arc;
 
 use berth_provider::http::{Endpoint, Http, Reply};
 use berth_provider::replies::MAX_RESOURCE_BYTES;
-use berth_provider::{Accounts, Bucket, CallResult, Host, Rank, SetupError};
+use berth_provider::{
+    Accounts, Admission, Bucket, CallResult, Denied, Host, PowerOff, Rank, SetupError,
+};
 use bytes::Bytes;
-use reqwest::StatusCode;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, IF_MATCH};
+use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, IF_MATCH};
+use reqwest::{Method, StatusCode};
 
 pub(crate) use self::error::{ArmError, Cause, Lookup, Rejection, reading};
 pub(crate) use self::operation::Ending;
@@ -108,6 +110,16 @@ impl Arm {
         }
     }
 
+    /// `Ok` means only accepted.
+    pub(crate) async fn power_off(&self, vm: &VmPath, request: &PowerOff) -> Result<(), ArmError> {
+        let subscription =
+            self.subscriptions.get(&vm.pool.group.subscription).map_err(ArmError::NotSent)?;
+        let (call, draft) =
+            (Call { name: "PowerOff", quota: None }, self.requests.power_off(vm).await?);
+        let admission = subscription.writes.admit_power_off(request);
+        self.send_once(admission, &call, draft, MAX_RESOURCE_BYTES).await.map(drop)
+    }
+
     async fn read(
         &self,
         subscription: &str,
@@ -140,6 +152,17 @@ impl Arm {
         draft: Draft,
         reply_limit: usize,
     ) -> Result<Reply, ArmError> {
+        self.send_once(bucket.admit_reserved(), call, draft, reply_limit).await
+    }
+
+    async fn send_once(
+        &self,
+        admission: impl Future<Output = Result<Admission, Denied>>,
+        call: &Call,
+        draft: Draft,
+        reply_limit: usize,
+    ) -> Result<Reply, ArmError> {
+        let is_post = draft.method == Method::POST;
         let authorization = self.tokens.authorization().await.map_err(ArmError::NotSent)?;
         let mut request =
             self.http.request(draft.method, &draft.url).header(AUTHORIZATION, authorization);
@@ -148,9 +171,12 @@ impl Arm {
         }
         if !draft.body.is_empty() {
             request = request.header(CONTENT_TYPE, "application/json").body(draft.body);
+        } else if is_post {
+            // ARM refuses a POST that does not state its length.
+            request = request.header(CONTENT_LENGTH, 0);
         }
         // Last, so that nothing waits between the check of the lease and the request.
-        let admission = bucket.admit_reserved().await?;
+        let admission = admission.await?;
         let reply = self.http.send_within(request, reply_limit).await;
         let result = reply.as_ref().map_or(CallResult::Failed, |reply| self.note(call, reply));
         if reply.as_ref().is_ok_and(names_a_used_up_quota) {

@@ -122,6 +122,27 @@ impl Requests {
         }
     }
 
+    /// Never the scale set's own `powerOff`, which stops all its VMs unless it is given their IDs.
+    pub(super) async fn power_off(&self, vm: &VmPath) -> Result<Draft, ArmError> {
+        let (subscription, group, scale_set) = parts(&vm.pool);
+        match scale_set {
+            None => {
+                let stop =
+                    self.0.virtual_machines_client().power_off(group, &vm.name, subscription);
+                draft(stop.skip_shutdown(true).send().await)
+            }
+            Some(set) => {
+                let vms = self.0.virtual_machine_scale_set_v_ms_client();
+                draft(
+                    vms.power_off(group, set, &vm.name, subscription)
+                        .skip_shutdown(true)
+                        .send()
+                        .await,
+                )
+            }
+        }
+    }
+
     async fn attach_detach(
         &self,
         vm: &VmPath,

@@ -18,6 +18,7 @@ pub(crate) struct Vm {
     pub(crate) provisioning: Provisioning,
     pub(crate) power: Power,
     pub(crate) boot_disk: Option<DiskId>,
+    pub(crate) has_ephemeral_boot_disk: bool,
     pub(crate) boot_encryption_set: Option<String>,
     /// What the VM is meant to hold. See [`Self::confirms_attached`] for what it really holds.
     pub(crate) data_disks: Vec<DataDisk>,
@@ -51,6 +52,8 @@ impl Vm {
         let Wire { etag, properties } = serde_json::from_slice::<Wire<Properties>>(json)?;
         let view = properties.instance_view.unwrap_or_default();
         let storage = properties.storage_profile;
+        let has_ephemeral_boot_disk =
+            storage.os_disk.as_ref().is_some_and(|disk| disk.diff_disk_settings.is_some());
         let boot = storage.os_disk.and_then(|disk| disk.managed_disk).unwrap_or_default();
         let entries = storage.data_disks.unwrap_or_default().entries.into_iter();
         let state = properties.provisioning_state.unwrap_or_default();
@@ -64,6 +67,7 @@ impl Vm {
             },
             power: view.power(),
             boot_disk: boot.disk(),
+            has_ephemeral_boot_disk,
             boot_encryption_set: boot.disk_encryption_set.and_then(|set| set.id),
             data_disks: entries
                 .map(|json| DataDisk::parse(json, &view))
@@ -217,6 +221,7 @@ struct StorageProfile {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct OsDisk {
+    diff_disk_settings: Option<IgnoredAny>,
     managed_disk: Option<ManagedDisk>,
 }
 

@@ -3,11 +3,13 @@
 mod attach;
 mod detach;
 mod faults;
+mod power_off;
 mod reads;
 
 pub use attach::*;
 pub use detach::*;
 pub use faults::*;
+pub use power_off::*;
 pub use reads::*;
 
 use berth_sim::Machine;

@@ -13,8 +13,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use berth_provider::http::Http;
 use berth_provider::replies::{AtMost, MAX_PAGE_BYTES, MAX_RESOURCE_BYTES};
-use berth_provider::{Access, Accounts, Bucket, Budget, CallResult, Host, Quota, Rank, all_pages};
+use berth_provider::{
+    Access, Accounts, Admission, Bucket, Budget, CallResult, Denied, Host, PowerOff, Quota, Rank,
+    all_pages,
+};
 use berth_state::Failure;
+use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -121,6 +125,21 @@ impl Api {
         self.send("disks.setLabels", &region.writes, request).await.map(|IgnoredAny| ())
     }
 
+    /// `Ok` means only accepted. An instance with a local SSD is refused unless its data may be lost.
+    pub(crate) async fn stop(&self, path: &InstancePath, stop: &PowerOff) -> Result<(), Error> {
+        let region = self.regions.get(&path.zone.quota_key())?;
+        let options = [
+            ("noGracefulShutdown", Some(true)),
+            ("discardLocalSsd", stop.may_lose_local_data.then_some(true)),
+        ];
+        let request = self.request(Method::POST, &format!("{path}/stop"));
+        let request = request.query(&options).header(CONTENT_LENGTH, 0);
+        let admission = region.writes.admit_power_off(stop);
+        let (operation, _): (Operation, _) =
+            self.send_within("instances.stop", admission, request, MAX_RESOURCE_BYTES).await?;
+        operation.result("instances.stop")
+    }
+
     /// Every zone of the region that `zone` is in, itself among them.
     pub(crate) async fn zones_around(
         &self,
@@ -164,7 +183,8 @@ impl Api {
             let request = first_page().query(&[("pageToken", token)]);
             async move {
                 region.reads.reserve_ranked(rank).await?;
-                let sent = self.send_within(call, bucket, request, MAX_PAGE_BYTES).await;
+                let sent =
+                    self.send_within(call, bucket.admit_reserved(), request, MAX_PAGE_BYTES).await;
                 let (page, bytes): (Page<T>, _) = sent.map_err(Error::of_a_read)?;
                 if total.fetch_add(bytes, Ordering::Relaxed) + bytes > MAX_LISTING_BYTES {
                     let limit = MAX_LISTING_BYTES >> 20;
@@ -196,20 +216,20 @@ impl Api {
         bucket: &Bucket,
         request: RequestBuilder,
     ) -> Result<T, Error> {
-        Ok(self.send_within(call, bucket, request, MAX_RESOURCE_BYTES).await?.0)
+        Ok(self.send_within(call, bucket.admit_reserved(), request, MAX_RESOURCE_BYTES).await?.0)
     }
 
     /// Also gives the size of the reply.
     async fn send_within<T: DeserializeOwned>(
         &self,
         call: &'static str,
-        bucket: &Bucket,
+        admission: impl Future<Output = Result<Admission, Denied>>,
         request: RequestBuilder,
         limit: usize,
     ) -> Result<(T, usize), Error> {
         let request = request.headers(self.tokens.headers().await?);
         // Last, so that nothing waits between the check of the lease and the request.
-        let admission = bucket.admit_reserved().await?;
+        let admission = admission.await?;
         let answer = match self.http.send_within(request, limit).await {
             Ok(reply) if reply.status.is_success() => serde_json::from_slice(&reply.body)
                 .map(|value| (value, reply.body.len()))

@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use axum::{
     Json,
     http::{
+        StatusCode,
         header::{ETAG, RETRY_AFTER},
         request::Parts,
     },
@@ -19,10 +20,11 @@ use super::{
     model::Departure,
     quota::Quotas,
     request::{Request, Route, Verb},
+    spec::PowerState,
     tenant::Tenant,
 };
 use crate::{
-    Call, CallKind, Change, Controls, lock,
+    Call, CallKind, Change, Controls, Power, lock,
     server::{Api, Refusal, whole_seconds},
 };
 
@@ -46,6 +48,17 @@ impl Service {
         lock(&self.identity)
     }
 
+    /// The VM stays allocated.
+    fn power_off(&self, tenant: &mut Tenant, key: &Key) -> Result<StatusCode> {
+        tenant.vm(key)?;
+        let state = match self.controls.power_after_stop() {
+            Power::Stopped => PowerState::Stopped,
+            _ => PowerState::Stopping,
+        };
+        tenant.vms.entry(key.clone()).and_modify(|vm| vm.power = state);
+        Ok(StatusCode::ACCEPTED)
+    }
+
     fn manage(&self, request: &Request, changes: &mut Vec<Change>) -> Result<Response> {
         self.identity().check_bearer(request)?;
         if request.parameter("api-version").is_none() {
@@ -59,6 +72,9 @@ impl Service {
             Ok(Vec::new())
         };
         Ok(match charged {
+            Ok(headroom) if matches!(request.route, Route::PowerOff) => {
+                (AppendHeaders(headroom), self.power_off(&mut tenant, &request.key)).into_response()
+            }
             Ok(headroom) => {
                 (AppendHeaders(headroom), serve(&mut tenant, request, changes)).into_response()
             }
@@ -132,7 +148,7 @@ fn serve(tenant: &mut Tenant, request: &Request, changes: &mut Vec<Change>) -> R
             tenant.acceptance(request, update, serial)
         }
         Route::Poll(serial) => tenant.poll(request, *serial),
-        Route::Login { .. } | Route::ManagedIdentity | Route::Unknown => {
+        Route::Login { .. } | Route::ManagedIdentity | Route::PowerOff | Route::Unknown => {
             Err(Error::not_found("InvalidResourceType", &request.path))
         }
     }
@@ -153,6 +169,7 @@ fn describe(tenant: &Tenant, request: &Request) -> Call {
     call.machine = vm.map(|vm| vm.machine.clone());
     match &request.route {
         Route::Login { .. } | Route::ManagedIdentity => call.kind = CallKind::Token,
+        Route::PowerOff => call.force = request.parameter("skipShutdown") == Some("true"),
         Route::Poll(_) => call.kind = CallKind::Poll,
         Route::GetDisk => call.disks.push(tenant.handle(&request.path)),
         Route::Update(_, Err(_)) => call.kind = CallKind::Attach,

@@ -93,6 +93,9 @@ impl Tenant {
                 "deleteOption": "Delete",
             },
         });
+        if vm.has_ephemeral_os_disk {
+            json["osDisk"]["diffDiskSettings"] = json!({ "option": "Local" });
+        }
         json["dataDisks"] = data_disks;
         json
     }

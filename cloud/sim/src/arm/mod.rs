@@ -135,6 +135,10 @@ impl Cloud for Arm {
         self.set_power_state(machine, power.into());
     }
 
+    fn add_local_disk(&self, machine: &Machine) {
+        self.edit_vm(machine, |vm| vm.has_ephemeral_os_disk = true);
+    }
+
     fn attach_by_hand(
         &self,
         machine: &Machine,

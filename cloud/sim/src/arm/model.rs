@@ -21,6 +21,7 @@ pub(super) struct Vm {
     pub(super) serial: u64,
     pub(super) slots: usize,
     pub(super) power: PowerState,
+    pub(super) has_ephemeral_os_disk: bool,
     pub(super) revision: u64,
     pub(super) entries: Vec<Entry>,
     /// The writable members that have nothing to do with disks.

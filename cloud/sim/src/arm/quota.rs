@@ -64,7 +64,7 @@ impl Quotas {
         self.sweep();
         let subscription = resource.subscription();
         let (header, bucket) = match route {
-            Route::Update(..) => {
+            Route::Update(..) | Route::PowerOff => {
                 ("x-ms-ratelimit-remaining-subscription-writes", Bucket::per_second(200, 10))
             }
             _ => ("x-ms-ratelimit-remaining-subscription-reads", Bucket::per_second(250, 25)),

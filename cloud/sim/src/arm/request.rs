@@ -32,6 +32,7 @@ pub(super) enum Route {
     GetDisk,
     List(Collection),
     Update(Verb, Result<Update>),
+    PowerOff,
     Poll(u64),
     Unknown,
 }
@@ -57,7 +58,10 @@ impl Request {
         let raw_query = head.uri.query().unwrap_or_default().to_owned();
         let route = route(head.method.as_str(), &path.to_ascii_lowercase(), body);
         let resource = match (&route, path.rsplit_once('/')) {
-            (Route::GetInstanceView | Route::Update(Verb::Delta, _), Some((vm, _))) => vm,
+            (
+                Route::GetInstanceView | Route::PowerOff | Route::Update(Verb::Delta, _),
+                Some((vm, _)),
+            ) => vm,
             _ => &path,
         };
         Self {
@@ -102,6 +106,7 @@ impl Route {
             Self::Update(Verb::Delta, _) => "AttachDetachDataDisks",
             Self::Update(Verb::Put, _) => "PutVm",
             Self::Update(Verb::Patch, _) => "PatchVm",
+            Self::PowerOff => "PowerOff",
             Self::Poll(_) => "GetOperation",
             Self::Unknown => "Unknown",
         }
@@ -149,6 +154,7 @@ fn route_in_group(method: &str, segments: &[&str], body: &[u8]) -> Route {
         ("POST", ["virtualmachines", _, "attachdetachdatadisks"]) => {
             Route::Update(Verb::Delta, Update::delta(body))
         }
+        ("POST", ["virtualmachines", _, "poweroff"]) => Route::PowerOff,
         ("PUT", ["virtualmachines", _]) if uniform => {
             Route::Update(Verb::Put, Update::whole_list(body))
         }

@@ -60,7 +60,7 @@ impl Arm {
         Some(tenant.vms.get(&Key::from(machine))?.other_fields.clone())
     }
 
-    fn edit_vm(&self, machine: &Machine, edit: impl FnOnce(&mut Vm)) {
+    pub(super) fn edit_vm(&self, machine: &Machine, edit: impl FnOnce(&mut Vm)) {
         if let Some(vm) = self.tenant().vms.get_mut(&Key::from(machine)) {
             edit(vm);
         }

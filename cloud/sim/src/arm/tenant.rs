@@ -93,6 +93,7 @@ impl Tenant {
             serial: self.next_serial(),
             slots,
             power: PowerState::Running,
+            has_ephemeral_os_disk: false,
             revision: 1,
             entries: Vec::new(),
             operation: None,

@@ -53,7 +53,7 @@ enum Category {
 impl Category {
     fn of(action: &Action) -> Self {
         match action {
-            Action::Attach(_) | Action::Detach(_) => Self::Mutation,
+            Action::Attach(_) | Action::Detach(_) | Action::Stop(_) => Self::Mutation,
             Action::DescribeInstances(query)
             | Action::DescribeVolumes(query)
             | Action::DescribeVolumeStatus(query)
@@ -112,6 +112,11 @@ impl Service {
                 let attachment = region.detach(&detach)?;
                 accepted(&region, CallKind::Detach, attachment)?
             }
+            Action::Stop(id) => {
+                region.instance(&id)?;
+                region.set_state(&id, self.controls.power_after_stop().into());
+                Xml::default()
+            }
             Action::DescribeInstances(query) => {
                 xml::instances(region.describe_instances(&query, then)?)
             }
@@ -148,6 +153,7 @@ impl Service {
         let (instance, volumes) = match action {
             Action::Attach(attach) => (Some(&attach.instance), vec![&attach.volume]),
             Action::Detach(detach) => (detach.instance.as_ref(), vec![&detach.volume]),
+            Action::Stop(id) => (Some(id), Vec::new()),
             Action::DescribeInstances(query) => {
                 let lone = query.named("instance-id").filter(|ids| ids.len() == 1);
                 (lone.and_then(BTreeSet::first), Vec::new())
@@ -185,7 +191,7 @@ impl Api for Service {
             _ => CallKind::Read,
         };
         let mut call = Call::arriving(kind, &request.name);
-        call.force = form.flag("Force");
+        call.force = form.flag("Force") && (!call.is_power_off() || form.flag("SkipOsShutdown"));
         if let Ok(action) = &request.action {
             self.name_subjects(&mut call, action);
         }

@@ -239,6 +239,10 @@ impl Cloud for Ec2 {
         self.set_instance_state(machine, power.into());
     }
 
+    fn add_local_disk(&self, machine: &Machine) {
+        self.edit_instance(machine, |instance| instance.has_instance_store = true);
+    }
+
     fn attach_by_hand(
         &self,
         machine: &Machine,

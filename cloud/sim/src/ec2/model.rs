@@ -9,6 +9,7 @@ use crate::{Machine, Power};
 
 pub(super) const ROOT_DEVICE: &str = "/dev/xvda";
 const ONE_CARD_TYPE: &str = "m7i.large";
+pub(super) const INSTANCE_STORE_TYPE: &str = "i4i.large";
 pub(super) const LARGEST_TYPE: &str = "c7i.48xlarge";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +108,7 @@ pub(super) struct Instance {
     pub(super) cards: u32,
     /// Whether it is of [`LARGEST_TYPE`], the only one that is simulated as Nitro.
     pub(super) is_nitro: bool,
+    pub(super) has_instance_store: bool,
     pub(super) visibility: Visibility,
     /// Names on which an attach never completes.
     pub(super) hung: BTreeSet<String>,
@@ -133,6 +135,7 @@ impl Instance {
     /// Clients cache the number of cards by type, so each number has a type of its own.
     pub(super) fn type_name(&self) -> String {
         match self.cards {
+            _ if self.has_instance_store => INSTANCE_STORE_TYPE.to_owned(),
             _ if self.is_nitro => LARGEST_TYPE.to_owned(),
             1 => ONE_CARD_TYPE.to_owned(),
             cards => format!("r8gb.{}xlarge", u64::from(cards) * 24),
@@ -142,7 +145,7 @@ impl Instance {
 
 /// The inverse of [`Instance::type_name`].
 pub(super) fn cards_of_type(name: &str) -> Option<u64> {
-    if name == ONE_CARD_TYPE || name == LARGEST_TYPE {
+    if [ONE_CARD_TYPE, LARGEST_TYPE, INSTANCE_STORE_TYPE].contains(&name) {
         return Some(1);
     }
     let size = name.strip_prefix("r8gb.")?.strip_suffix("xlarge")?;

@@ -71,6 +71,7 @@ impl Region {
             slots,
             cards: 1,
             is_nitro: false,
+            has_instance_store: false,
             visibility: Visibility::Listed,
             hung: BTreeSet::new(),
             hidden: BTreeSet::new(),

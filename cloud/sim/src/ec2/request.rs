@@ -14,6 +14,7 @@ const MAX_FILTER_VALUES: usize = 200;
 pub(super) enum Action {
     Attach(Attach),
     Detach(Detach),
+    Stop(String),
     DescribeInstances(Query),
     DescribeVolumes(Query),
     DescribeVolumeStatus(Query),
@@ -83,6 +84,7 @@ impl Form {
         match self.action_name() {
             "AttachVolume" => self.attach().map(Action::Attach),
             "DetachVolume" => self.detach().map(Action::Detach),
+            "StopInstances" => self.required("InstanceId.1").map(Action::Stop),
             "DescribeInstances" => {
                 (self.query(Resource::Instance, "InstanceId")).map(Action::DescribeInstances)
             }

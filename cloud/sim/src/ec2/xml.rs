@@ -8,7 +8,7 @@ use axum::{
 use super::{
     describe::{InstanceView, Page, VolumeView},
     error::Error,
-    model::{Attachment, LARGEST_TYPE, Phase, ROOT_DEVICE},
+    model::{Attachment, INSTANCE_STORE_TYPE, LARGEST_TYPE, Phase, ROOT_DEVICE},
 };
 use crate::Power;
 
@@ -193,6 +193,7 @@ pub(super) fn instance_types(types: Vec<(String, u64)>) -> Xml {
     let mut xml = Xml::default();
     xml.set("instanceTypeSet", types, |xml, (name, cards)| {
         xml.optional("hypervisor", (name == LARGEST_TYPE).then_some("nitro"));
+        xml.text("instanceStorageSupported", name == INSTANCE_STORE_TYPE);
         xml.text("instanceType", name).element("ebsInfo", |xml| {
             xml.text("maximumEbsCards", cards);
         });

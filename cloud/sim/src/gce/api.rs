@@ -27,7 +27,7 @@ use super::{
     work::Work,
 };
 use crate::{
-    Call, CallKind, Change, Controls, lock,
+    Call, CallKind, Change, Controls, Power, lock,
     server::{Api, Refusal},
 };
 
@@ -75,7 +75,7 @@ impl Service {
             }
         }
         let mask = Mask::parse(request.parameter("fields"))?;
-        let mut reply = world.serve(method, request, changes)?;
+        let mut reply = world.serve(method, request, &self.controls, changes)?;
         mask.apply(&mut reply);
         Ok(reply)
     }
@@ -156,6 +156,7 @@ impl World {
         &mut self,
         method: &Method,
         request: &Request,
+        controls: &Controls,
         changes: &mut Vec<Change>,
     ) -> Result<Value> {
         let estate = &self.estate;
@@ -165,6 +166,7 @@ impl World {
             Method::AggregateInstances => list::aggregated_instances(estate, request),
             Method::AttachDisk(link) => self.start(link, &request.attach()?, request, changes),
             Method::DetachDisk(link) => self.start(link, &request.detach()?, request, changes),
+            Method::Stop(link) => self.stop(link, request, controls.power_after_stop()),
             Method::GetDisk(link) => Ok(json::disk(link, estate.disk(link)?)),
             Method::UpdateDisk(link) => self.start(link, &request.update()?, request, changes),
             Method::SetLabels(link) => self.set_labels(link, request),
@@ -186,13 +188,29 @@ impl World {
         }
         let disk = self.estate.disks.get_mut(link).ok_or_else(|| Error::not_found(link.path()))?;
         disk.labels.replace(request.json()?)?;
-        Ok(json!({
+        Ok(self.finished_operation("setLabels", link))
+    }
+
+    fn stop(&mut self, link: &Link, request: &Request, power: Power) -> Result<Value> {
+        let instance =
+            self.estate.instances.get_mut(link).ok_or_else(|| Error::not_found(link.path()))?;
+        if instance.has_local_ssd && request.parameter("discardLocalSsd").is_none() {
+            return Err(
+                Cause::Invalid.saying("The VM has a Local SSD, so discardLocalSsd must be given")
+            );
+        }
+        instance.status = power.into();
+        Ok(self.finished_operation("stop", link))
+    }
+
+    fn finished_operation(&mut self, kind: &str, link: &Link) -> Value {
+        json!({
             "kind": "compute#operation",
             "name": format!("operation-{}", self.estate.next_id()),
-            "operationType": "setLabels",
+            "operationType": kind,
             "targetLink": link.url(),
             "status": "DONE",
-        }))
+        })
     }
 
     fn start(
@@ -224,7 +242,9 @@ impl World {
                 (CallKind::Attach, Some(link), None)
             }
             Method::DetachDisk(link) => (CallKind::Detach, Some(link), request.detach().ok()),
-            Method::GetInstance(link) | Method::GetDisk(link) => (CallKind::Read, Some(link), None),
+            Method::GetInstance(link) | Method::GetDisk(link) | Method::Stop(link) => {
+                (CallKind::Read, Some(link), None)
+            }
             Method::GetOperation(link) | Method::WaitForOperation(link) => {
                 (CallKind::Poll, self.operations.all.get(link).map(|it| &it.target), None)
             }
@@ -242,7 +262,8 @@ impl World {
         Call {
             machine: instance.map(Link::to_machine),
             disks: disk.map(Link::to_disk).into_iter().collect(),
-            force: matches!(&work, Some(Work::Attach(attach)) if attach.force),
+            force: matches!(&work, Some(Work::Attach(attach)) if attach.force)
+                || request.flag("noGracefulShutdown"),
             request_id: request.parameter("requestId").map(str::to_owned),
             ..Call::arriving(kind, method.terms().0)
         }

@@ -17,6 +17,7 @@ const FIRST_ID: u64 = 9_300_000_000_000_000_001;
 pub(super) struct Instance {
     pub(super) id: u64,
     pub(super) status: InstanceStatus,
+    pub(super) has_local_ssd: bool,
     /// The most disks that it takes, counting the boot disk.
     pub(super) disk_limit: usize,
     pub(super) attachments: Vec<Attachment>,
@@ -88,6 +89,7 @@ impl Estate {
         let instance = Instance {
             id: self.next_id(),
             status: InstanceStatus::Running,
+            has_local_ssd: false,
             disk_limit: slots.saturating_add(1),
             attachments: Vec::new(),
         };

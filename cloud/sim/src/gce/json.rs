@@ -50,7 +50,9 @@ pub(super) fn instance(estate: &Estate, link: &Link, instance: &Instance) -> Val
             "diskSizeGb": estate.disks.get(&held.disk).map(|disk| disk.size_gb.to_string()),
         })
     });
-    set_list(&mut shown, "disks", disks);
+    let ssd =
+        instance.has_local_ssd.then(|| json!({"type": "SCRATCH", "deviceName": "local-ssd-0"}));
+    set_list(&mut shown, "disks", disks.chain(ssd));
     shown
 }
 

@@ -132,6 +132,14 @@ impl Cloud for Gce {
         self.set_status(machine, power.into());
     }
 
+    fn add_local_disk(&self, machine: &Machine) {
+        self.world()
+            .estate
+            .instances
+            .entry(machine.into())
+            .and_modify(|it| it.has_local_ssd = true);
+    }
+
     fn attach_by_hand(
         &self,
         machine: &Machine,
