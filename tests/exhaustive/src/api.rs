@@ -78,6 +78,13 @@ impl<K: Ord + Clone + Display, T: Clone + PartialEq> Store<K, T> {
         }
     }
 
+    /// A write to a field that the value does not hold.
+    pub(crate) fn touch(&mut self, key: &K) {
+        if let Some((revision, value)) = self.objects.get(key).map(|it| it.as_ref().clone()) {
+            self.write(revision.uid, key.clone(), value);
+        }
+    }
+
     fn write(&mut self, uid: Uid, key: K, value: T) {
         self.version.0 += 1;
         let revision = Revision { uid, version: self.version };
@@ -97,7 +104,7 @@ impl<K: Ord + Clone + Display, T: Clone + PartialEq> Store<K, T> {
         self.watch.events.push_back(Arc::new((self.to_event)(change)));
     }
 
-    fn object(&self, key: &K) -> Option<Object<K, T>> {
+    pub(crate) fn object(&self, key: &K) -> Option<Object<K, T>> {
         let (revision, value) = self.objects.get(key)?.as_ref().clone();
         Some(Object { key: key.clone(), revision, content: Ok(value) })
     }
@@ -149,6 +156,12 @@ impl Api {
         let changing = [self.pods.list(), self.nodes.list(), self.attachments.list()];
         let fixed = [claims.list(), pvs.list(), csi_nodes.list(), drivers];
         fixed.into_iter().chain(changing).flatten().collect()
+    }
+
+    /// All that the watches have yet to deliver.
+    pub(crate) fn take_events(&mut self) -> Vec<Event> {
+        let watches = [&mut self.pods.watch, &mut self.nodes.watch, &mut self.attachments.watch];
+        watches.into_iter().flat_map(|it| it.events.drain(..)).map(Arc::unwrap_or_clone).collect()
     }
 
     /// Replaces the disk's pod, and does not wait for the old one to stop.

@@ -1,6 +1,7 @@
 //! Hands the world to Stateright, and reports what it found.
 
 use std::fmt;
+use std::hash::Hash;
 use std::time::Duration;
 
 use berth_state::{Mode, Policy};
@@ -108,11 +109,20 @@ impl fmt::Display for Report {
     }
 }
 
+pub fn check(bounds: Bounds) -> Report {
+    explore(Cluster(bounds), bounds.max_steps)
+}
+
 /// Explores breadth first, so that a counterexample is short. One thread keeps the result the
 /// same from run to run.
-pub fn check(bounds: Bounds) -> Report {
-    let builder = Cluster(bounds).checker().finish_when(HasDiscoveries::AnyFailures);
-    let checker = builder.target_state_count(bounds.max_steps).spawn_bfs().join();
+pub(crate) fn explore<M>(model: M, max_steps: usize) -> Report
+where
+    M: Model + Send + Sync + 'static,
+    M::State: Clone + Hash + PartialEq + Send + Sync,
+    M::Action: Clone + fmt::Debug + PartialEq,
+{
+    let builder = model.checker().finish_when(HasDiscoveries::AnyFailures);
+    let checker = builder.target_state_count(max_steps).spawn_bfs().join();
     let (mut found, mut failures, mut unreached) = (checker.discoveries(), Vec::new(), Vec::new());
     for Property { expectation, name, condition } in checker.model().properties() {
         match (expectation, found.remove(name)) {
@@ -129,7 +139,7 @@ pub fn check(bounds: Bounds) -> Report {
         }
     }
     let steps = checker.state_count();
-    if steps >= bounds.max_steps {
+    if steps >= max_steps {
         failures.push(format!("gave up after {steps} steps"));
     }
     // A search that stopped early says nothing about what can be reached.

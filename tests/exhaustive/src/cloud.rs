@@ -36,6 +36,10 @@ impl Cloud {
         self.is_off[host as usize] = true;
     }
 
+    pub(crate) fn power_on(&mut self, host: Host) {
+        self.is_off[host as usize] = false;
+    }
+
     pub(crate) fn attach(
         &mut self,
         pair: Pair,

@@ -13,8 +13,10 @@ mod kubelet;
 mod messages;
 mod names;
 mod properties;
+mod recovery;
 mod steps;
 mod stock;
 mod world;
 
 pub use check::{Bounds, Report, check};
+pub use recovery::{Outage, check_recovery};

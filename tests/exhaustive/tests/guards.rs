@@ -4,7 +4,7 @@ use std::process::Command;
 
 #[test]
 fn the_patch_for_each_rule_still_applies() {
-    for rule in 1..=5 {
+    for rule in [1, 2, 3, 4, 5, 11, 13, 14] {
         let guard = format!("tests/exhaustive/guards/rule-{rule}.patch");
         let output = Command::new("patch")
             .args(["--dry-run", "--forward", "--strip", "1", "--input", &guard])

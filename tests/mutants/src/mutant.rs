@@ -5,7 +5,7 @@ use std::ops::Range;
 use sha2::{Digest, Sha256};
 
 /// The code that only tells people what happens. A survivor here needs no reason.
-const REPORTING: [&str; 3] = ["report/", "model/notice.rs", "model/wait.rs"];
+const REPORTING: [&str; 4] = ["report/", "report.rs", "model/notice.rs", "model/wait.rs"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Mutant {
@@ -41,11 +41,11 @@ impl Mutant {
     }
 
     pub(crate) fn is_in_plan(&self) -> bool {
-        self.file.starts_with("plan/")
+        self.file.trim_start_matches("recovery/").starts_with("plan/")
     }
 
     pub(crate) fn is_in_reporting(&self) -> bool {
-        REPORTING.iter().any(|path| self.file.starts_with(path))
+        REPORTING.iter().any(|path| self.file.trim_start_matches("recovery/").starts_with(path))
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use berth_state::*;
 
 use crate::berth::Kind;
+use crate::seed::draw_recovery;
 use crate::*;
 
 /// A machine in the same account that is none of this cluster's.
@@ -27,6 +28,7 @@ impl World {
         let happened = self
             .hurt_berth(incident, victims.lasts)
             .or_else(|| self.fail_zone(incident, &victims, longest))
+            .or_else(|| self.disturb_recovery(incident, &victims, longest))
             .or_else(|| self.hurt_machine(incident, &victims))
             .or_else(|| self.move_disks(incident, &victims))
             .or_else(|| self.edit_objects(incident, victims));
@@ -115,6 +117,55 @@ impl World {
         Some(())
     }
 
+    fn disturb_recovery(
+        &mut self,
+        incident: Fault,
+        victims: &Victims,
+        longest: Duration,
+    ) -> Option<()> {
+        let machines = self.kubelets.keys().cloned();
+        match incident {
+            Fault::ZoneLost | Fault::AllNodesSilent if self.has_leases => {
+                let is_zone = incident == Fault::ZoneLost;
+                let each = if is_zone { Fault::PowerOff } else { Fault::Partition };
+                let hit: Vec<_> =
+                    machines.filter(|it| !is_zone || *it != victims.machine).collect();
+                for machine in hit {
+                    let (node, pv) = (self.kubelets[&machine].node.clone(), victims.pv.clone());
+                    self.hurt_machine(each, &Victims { node, machine, pv, lasts: victims.lasts });
+                }
+            }
+            Fault::Hang if self.has_leases => {
+                let busy: Vec<_> =
+                    machines.filter(|it| !self.kubelets[it].mounts.is_empty()).collect();
+                let (machine, lasts) =
+                    (self.rng.choice(busy)?, self.up_to(longest.min(minutes(3))));
+                let (node, pv) = (self.kubelets[&machine].node.clone(), victims.pv.clone());
+                self.hurt_machine(Fault::Partition, &Victims { node, machine, pv, lasts })?;
+            }
+            Fault::StalledLeaseWatch if self.recovery.fast_failover => {
+                self.stall_lease_watch(victims.lasts.min(seconds(20)));
+            }
+            Fault::LostLeaseWatch if self.recovery.fast_failover => {
+                self.cut_lease_watch(victims.lasts)
+            }
+            Fault::ClockSkew if self.has_leases => {
+                let microseconds = self.rng.i64(-86_400_000_000..86_400_000_000);
+                self.skew_clock(victims.machine.as_str(), microseconds);
+            }
+            Fault::FlagsChanged if self.has_leases => {
+                let settings = draw_recovery(&mut self.rng);
+                self.change_flags(|it| *it = settings);
+            }
+            Fault::ContainerRestart => {
+                let pod = self.pick(|world| world.api.pods.names().cloned().collect())?;
+                self.restart_container(&pod.name);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
     fn fail_zone(&mut self, incident: Fault, victims: &Victims, longest: Duration) -> Option<()> {
         if incident != Fault::ZoneOutage || !self.is_heard(&victims.machine) {
             return None;
@@ -158,7 +209,7 @@ impl World {
         });
     }
 
-    fn set_power_later(&mut self, delay: Duration, machine: &MachineId, power: Power) {
+    pub(crate) fn set_power_later(&mut self, delay: Duration, machine: &MachineId, power: Power) {
         let name = machine.to_string();
         self.unless_replaced(delay, machine, move |world| world.set_power(&name, power));
     }

@@ -39,6 +39,10 @@ faults! {
         SlowRead,
         /// The stock controller loses track of an unfinished VolumeAttachment whose pod has left.
         ForgottenAttachment,
+        /// A request of recovery waits in Berth's queue for up to five seconds.
+        SlowApiServer,
+        /// A stopped machine boots just after the cloud has been asked about it.
+        BootAfterPowerRead,
     }
     // Each happens at a moment of its own.
     INCIDENTS {
@@ -75,6 +79,19 @@ faults! {
         OutOfServiceTaint,
         ForceAnnotation,
         PauseAnnotation,
+        /// A machine with a mount is cut off for up to three minutes.
+        Hang,
+        /// All machines but one lose power at once.
+        ZoneLost,
+        /// Every machine is cut off at once.
+        AllNodesSilent,
+        StalledLeaseWatch,
+        LostLeaseWatch,
+        /// A node's clock jumps by up to a day.
+        ClockSkew,
+        /// A restart with other parts of recovery on.
+        FlagsChanged,
+        ContainerRestart,
     }
 }
 

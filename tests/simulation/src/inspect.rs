@@ -70,6 +70,43 @@ impl World {
         self.process.engine.summary(self.now())
     }
 
+    /// `None` for a machine that is gone.
+    pub fn power(&self, machine: &str) -> Option<Power> {
+        self.cloud.power(&machine.into())
+    }
+
+    pub fn pod_uid(&self, pod: &str) -> Option<Uid> {
+        Some(self.api.pods.revision(&claim_name(pod))?.uid.clone())
+    }
+
+    pub fn marks(&self, node: &str) -> Marks {
+        self.api.marks(&node.into())
+    }
+
+    pub fn recovery_summary(&self) -> recovery::Summary {
+        self.process.recovery.summary()
+    }
+
+    pub fn recovery_wait(&self, node: &str, part: recovery::Part) -> Option<recovery::Wait> {
+        self.recovery_summary().waits.remove(&(node.into(), part))
+    }
+
+    pub fn recovery_requests(&self) -> impl Iterator<Item = &recovery::Request> {
+        self.recovery_journal.iter().filter_map(|action| match action {
+            recovery::Action::Request(_, request) => Some(request),
+            _ => None,
+        })
+    }
+
+    /// The text of each event of recovery with this reason.
+    pub fn recovery_events(&self, reason: &str) -> Vec<String> {
+        let events = self.recovery_journal.iter().filter_map(|action| match action {
+            recovery::Action::Notify(it) if it.note.reason() == reason => Some(it.to_string()),
+            _ => None,
+        });
+        events.collect()
+    }
+
     /// What a command would see now, with or without the flags for the cloud.
     pub fn inspection(&self, with_cloud: bool) -> Inspection {
         let list = |kind| [Api::list_started(kind)].into_iter().chain(self.api.list(kind));
@@ -92,6 +129,7 @@ impl World {
 
     pub fn forget_actions(&mut self) {
         self.journal.clear();
+        self.recovery_journal.clear();
     }
 
     /// Writes to the API server, other than events, and changes to the cloud.

@@ -27,8 +27,8 @@ mod world;
 pub use check::{Excuse, Rule, Violation};
 pub use cloud::{CLOUD_DRIVER, Flavor, TAKE_OVER_ATTRIBUTE};
 pub use cluster::{
-    Api, FOREIGN_DRIVER, Store, allow_take_over, claim_name, cloud_volume, csi_volume,
-    iscsi_volume, many_node_volume,
+    Api, FOREIGN_DRIVER, Marks, NodeTraits, Store, allow_take_over, claim_name, cloud_volume,
+    csi_volume, iscsi_volume, many_node_volume,
 };
 pub use faults::Fault;
 pub use seed::{Report, Totals, run_seed};

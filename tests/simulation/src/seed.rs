@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_state::recovery::{Owner, Settings};
 use berth_state::*;
 use fastrand::Rng;
 
@@ -13,7 +14,8 @@ use crate::*;
 
 const PODS: [&str; 4] = ["p0", "p1", "p2", "p3"];
 const DISKS: [&str; 4] = ["a", "b", "c", "d"];
-const NODES: [(&str, &str); 3] = [("n1", "i1"), ("n2", "i2"), ("n3", "i3")];
+const NODES: [(&str, &str); 5] =
+    [("n1", "i1"), ("n2", "i2"), ("n3", "i3"), ("n4", "i4"), ("n5", "i5")];
 
 pub struct Report {
     pub violation: Option<Violation>,
@@ -33,6 +35,9 @@ pub struct Totals {
     /// Both of these are held against `max_forced_nodes`.
     pub fences: u64,
     pub timeouts: u64,
+    pub force_deletes: u64,
+    pub restarts: u64,
+    pub power_offs: u64,
     pub faults: BTreeMap<Fault, u64>,
     pub excuses: BTreeMap<Excuse, u64>,
 }
@@ -52,6 +57,9 @@ pub fn run_seed(seed: u64, traced: bool) -> Report {
         take_overs: world.checker.take_overs,
         fences: world.checker.fences,
         timeouts: world.checker.timeouts,
+        force_deletes: world.checker.force_deletes,
+        restarts: world.checker.restarts,
+        power_offs: world.checker.power_offs,
         faults: world.faults.counts().collect(),
         excuses: world.excuses_used().collect(),
     };
@@ -64,17 +72,30 @@ fn draw_setup(rng: &mut Rng) -> Setup {
         1..4 => Mode::Attacher,
         _ => Mode::Controller,
     };
+    let recovery = if rng.bool() { draw_recovery(rng) } else { Settings::default() };
     let policy = Policy {
         mode,
         sync_period: (rng.u8(..10) > 0).then_some(seconds(30)),
         force_detach_on_timeout: rng.u8(..4) > 0,
         force_detach_running: rng.u8(..6) == 0,
-        fence_nodes: rng.bool(),
+        fence_nodes: recovery.fast_failover || rng.bool(),
         recover_dangling: rng.bool(),
         max_forced_nodes: rng.usize(1..4),
     };
     let flavor = [Flavor::Names, Flavor::Luns, Flavor::Fixed][rng.usize(..3)];
-    Setup { policy, flavor, stock_attacher: rng.u8(..6) == 0 }
+    Setup { policy, recovery, flavor, stock_attacher: rng.u8(..6) == 0 }
+}
+
+pub(crate) fn draw_recovery(rng: &mut Rng) -> Settings {
+    let mut settings = Settings::default();
+    settings.fast_failover = rng.u8(..4) > 0;
+    settings.restart_broken_pods = rng.bool();
+    settings.power_off_after =
+        (settings.fast_failover && rng.u8(..3) > 0).then(|| seconds(rng.u64(30..60)));
+    settings.power_off_node_selector = rng.bool().then(|| "pool".into());
+    settings.max_powered_off_nodes = rng.usize(1..3);
+    settings.own_node = (rng.u8(..4) == 0).then(|| "n1".into());
+    settings
 }
 
 impl World {
@@ -87,8 +108,13 @@ impl World {
         self.cloud.attach_takes = self.up_to(seconds(5));
         self.cloud.detach_takes = self.up_to(seconds(5));
         self.cloud.set_power(&OUTSIDER.into(), Some(Power::Stopped));
-        for (node, machine) in &NODES[..self.rng.usize(2..=NODES.len())] {
+        // A power-off needs most nodes to be heard, and two at once need five nodes.
+        let nodes = if self.recovery.power_off_after.is_some() { 3..=5 } else { 2..=3 };
+        for (node, machine) in &NODES[..self.rng.usize(nodes)] {
             self.add_node(node, machine);
+        }
+        if self.recovery != Settings::default() {
+            self.draw_traits();
         }
         let disks =
             DISKS[..self.rng.usize(1..=DISKS.len())].iter().map(|it| (*it, cloud_volume(it)));
@@ -120,6 +146,39 @@ impl World {
         volumes
     }
 
+    fn draw_traits(&mut self) {
+        (self.cloud.stop_takes, self.replaces_pods_at_once) = (None, self.rng.bool());
+        for pod in PODS {
+            let oddity = self.rng.u8(..24);
+            self.edit_pod_traits(pod, |it| match oddity {
+                0 => it.owner = Owner::None,
+                1 => it.owner = Owner::DaemonSet("agent".into()),
+                2 => it.is_paused = true,
+                3 => it.is_unselected = true,
+                4 => it.is_pinned = true,
+                5 => it.has_ephemeral_claim = true,
+                6 => it.tolerates_fence = true,
+                7 => it.tolerates_failover_taint = true,
+                8 => it.tolerates_restart_taint = true,
+                9..14 => it.owner = Owner::Controller("shared".into()),
+                _ => {}
+            });
+        }
+        for (node, _) in NODES {
+            let (oddity, may_lose_local_data) = (self.rng.u8(..12), self.rng.u8(..3) == 0);
+            self.edit_node_traits(node, |it| {
+                it.may_lose_local_data = may_lose_local_data;
+                match oddity {
+                    0 | 1 => it.is_control_plane = true,
+                    2 => it.is_unselected = true,
+                    3 => it.has_local_disks = true,
+                    4 => it.has_local_volume = true,
+                    _ => {}
+                }
+            });
+        }
+    }
+
     /// Each seed has only some kinds of fault, so that the rare ones are not drowned by the rest.
     fn storm(&mut self, volumes: &[PodVolume]) -> Result<(), Violation> {
         let share = self.rng.f64() * 0.6;
@@ -145,6 +204,11 @@ impl World {
             incidents.push(Fault::ZoneOutage);
             length += minutes(10);
         }
+        // Without these, few storms would give recovery anything to do.
+        incidents.extend(self.recovery.fast_failover.then_some(Fault::PowerOff));
+        incidents.extend(self.recovery.power_off_after.iter().flat_map(|_| [Fault::Hang; 2]));
+        incidents
+            .extend((self.recovery.restart_broken_pods && verifies).then_some(Fault::DiskPulled));
         let end = self.now() + length;
         while self.now() < end {
             match self.rng.choice(&incidents).filter(|_| self.rng.bool()) {
@@ -193,6 +257,9 @@ impl Totals {
         self.take_overs += other.take_overs;
         self.fences += other.fences;
         self.timeouts += other.timeouts;
+        self.force_deletes += other.force_deletes;
+        self.restarts += other.restarts;
+        self.power_offs += other.power_offs;
         for (excuse, count) in &other.excuses {
             *self.excuses.entry(*excuse).or_default() += count;
         }
@@ -211,6 +278,9 @@ impl fmt::Display for Totals {
         writeln!(f, "{:>10} disks taken over", self.take_overs)?;
         writeln!(f, "{:>10} fences", self.fences)?;
         writeln!(f, "{:>10} mounts timed out", self.timeouts)?;
+        writeln!(f, "{:>10} pods force-deleted", self.force_deletes)?;
+        writeln!(f, "{:>10} pods restarted", self.restarts)?;
+        writeln!(f, "{:>10} machines powered off", self.power_offs)?;
         write!(f, "{:>10} faults", self.faults.values().sum::<u64>())?;
         self.faults.iter().try_for_each(|(fault, count)| write!(f, "\n{count:>14} {fault:?}"))?;
         write!(f, "\n{:>10} excuses", self.excuses.values().sum::<u64>())?;

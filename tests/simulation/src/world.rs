@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_state::*;
 
-use crate::berth::Process;
+use crate::berth::{Counted, Process};
 use crate::check::Checker;
 use crate::cloud::Cloud;
 use crate::cluster::{Kubelet, Stock};
@@ -20,6 +20,7 @@ const MOST_STEPS_PER_SECOND: u32 = 20_000;
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     pub policy: Policy,
+    pub recovery: recovery::Settings,
     pub flavor: Flavor,
     /// The stock attacher starts with the driver's lease. In `monitor` mode it always does.
     pub stock_attacher: bool,
@@ -30,12 +31,16 @@ type Task = Box<dyn FnOnce(&mut World)>;
 pub struct World {
     pub api: Api,
     pub(crate) policy: Policy,
+    pub(crate) recovery: recovery::Settings,
+    pub(crate) flags_changed_at: Time,
+    pub(crate) has_leases: bool,
+    pub(crate) replaces_pods_at_once: bool,
     pub(crate) cloud: Cloud,
     pub(crate) kubelets: BTreeMap<MachineId, Kubelet>,
     pub(crate) stock: Stock,
     pub(crate) process: Process,
     /// What the leader would store on its Lease at each time.
-    pub(crate) forced_nodes: Timeline<ForcedNodes>,
+    pub(crate) counted: Timeline<Counted>,
     pub(crate) steps_per_poll: usize,
     pub(crate) checker: Checker,
     pub(crate) faults: Faults,
@@ -44,6 +49,7 @@ pub struct World {
     pub(crate) trace: Trace,
     /// What the engine asked for. Kept only along with the trace.
     pub(crate) journal: Vec<Action>,
+    pub(crate) recovery_journal: Vec<recovery::Action>,
     tasks: BTreeMap<(Time, u64), Task>,
     scheduled: u64,
 }
@@ -55,15 +61,15 @@ impl World {
     }
 
     pub(crate) fn seeded(setup: Setup, rng: fastrand::Rng, traced: bool) -> Self {
-        let Setup { policy, flavor, stock_attacher } = setup;
+        let Setup { policy, recovery, flavor, stock_attacher } = setup;
         let clock = Clock::default();
         let mut world = Self {
             api: Api::new(&clock),
             cloud: Cloud::new(flavor, clock.clone()),
             kubelets: BTreeMap::new(),
             stock: Stock::new(stock_attacher || policy.mode == Mode::Monitor),
-            process: Process::new(0, &policy, flavor, clock.now()),
-            forced_nodes: Timeline::default(),
+            process: Process::new(0, &policy, &recovery, flavor, clock.now()),
+            counted: Timeline::default(),
             steps_per_poll: usize::MAX,
             checker: Checker::default(),
             faults: Faults::default(),
@@ -71,7 +77,12 @@ impl World {
             journal: Vec::new(),
             tasks: BTreeMap::new(),
             scheduled: 0,
+            recovery_journal: Vec::new(),
+            has_leases: recovery.fast_failover,
+            replaces_pods_at_once: false,
+            flags_changed_at: Time::EPOCH,
             policy,
+            recovery,
             clock,
             rng,
         };

@@ -4,13 +4,23 @@ use std::collections::BTreeSet;
 
 #[test]
 fn the_reference_has_a_remedy_for_every_wait_reason_and_no_other() {
-    let source = include_str!("../../../state/src/model/wait.rs");
+    assert_documents(include_str!("../../../state/src/model/wait.rs"), "## Wait reasons");
+}
+
+#[test]
+fn the_reference_has_a_remedy_for_every_wait_of_recovery_and_no_other() {
+    let source = include_str!("../../../state/src/recovery/model/wait.rs");
+    assert_documents(source, "## Why recovery waits");
+}
+
+#[cfg(test)]
+fn assert_documents(source: &str, heading: &str) {
     let labels: BTreeSet<_> =
         source.split_once("pub fn label").unwrap().1.split('"').skip(1).step_by(2).collect();
-    assert!(labels.contains("still-mounted"));
+    assert!(labels.contains("paused"));
 
     let reference = include_str!("../../../docs/reference.md");
-    let section = reference.split_once("## Wait reasons").unwrap().1.split("\n## ").next().unwrap();
+    let section = reference.split_once(heading).unwrap().1.split("\n## ").next().unwrap();
     let mut documented = BTreeSet::new();
     for row in section.lines().filter(|line| line.starts_with("| `")) {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();

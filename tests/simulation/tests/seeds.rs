@@ -21,7 +21,11 @@ fn no_seed_breaks_a_rule_and_every_fault_occurs() {
 
 fn has_seen_everything(totals: &Totals) -> bool {
     let faults = Fault::IN_TRANSIT.iter().chain(Fault::INCIDENTS).map(|it| totals.faults[it]);
-    faults.chain([totals.take_overs, totals.fences, totals.timeouts]).all(|count| count > 0)
+    let recoveries = [totals.force_deletes, totals.restarts, totals.power_offs];
+    faults
+        .chain([totals.take_overs, totals.fences, totals.timeouts])
+        .chain(recoveries)
+        .all(|count| count > 0)
 }
 
 #[test]

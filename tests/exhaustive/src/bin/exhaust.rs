@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use berth_exhaustive::{Bounds, check};
+use berth_exhaustive::{Bounds, Outage, check, check_recovery};
 use berth_state::Mode;
 use clap::Parser;
 
@@ -27,17 +27,28 @@ struct Options {
     /// Verify the attachments every ten seconds.
     #[arg(long)]
     verification: bool,
+    /// Check recovery from this outage instead of a move.
+    #[arg(long, conflicts_with_all = ["volumes", "attacher", "first_attach", "any_order", "verification"])]
+    recovery: Option<Outage>,
     /// Give up, and fail, after this many steps.
     #[arg(long, default_value_t = 200_000_000)]
     max_steps: usize,
 }
 
 fn main() -> ExitCode {
-    let Options { volumes, faults, attacher, first_attach, any_order, verification, max_steps } =
-        Options::parse();
+    let Options {
+        volumes,
+        faults,
+        attacher,
+        first_attach,
+        any_order,
+        verification,
+        recovery,
+        max_steps,
+    } = Options::parse();
     let mode = if attacher { Mode::Attacher } else { Mode::Controller };
-    let report =
-        check(Bounds { mode, volumes, faults, first_attach, any_order, verification, max_steps });
+    let bounds = Bounds { mode, volumes, faults, first_attach, any_order, verification, max_steps };
+    let report = recovery.map_or_else(|| check(bounds), |it| check_recovery(it, faults, max_steps));
     println!("{report}");
     if report.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

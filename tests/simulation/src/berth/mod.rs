@@ -1,5 +1,6 @@
 //! The process around the engine: its life, its leases, and the way of its actions.
 
+mod recovery;
 mod requests;
 mod watches;
 
@@ -7,10 +8,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_state::recovery::{Recovery, Restarts, Settings};
 use berth_state::*;
 
 pub(crate) use self::watches::Kind;
-use self::watches::Stream;
+use self::watches::{Source, Stream};
 use crate::*;
 
 /// How often the leader renews its Lease, and so stores the nodes that it has forced.
@@ -19,30 +21,72 @@ pub(crate) const LEASE_RENEWAL: Duration = seconds(2);
 /// Counts the processes. What was meant for an earlier one is dropped.
 pub(crate) type Term = u64;
 
+/// What the leader stores on its Lease.
+pub(crate) type Counted = (ForcedNodes, Restarts);
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "most messages are of the large kind")]
+pub(crate) enum Message {
+    Engine(Input),
+    Recovery(berth_state::recovery::Input),
+}
+
+impl From<Input> for Message {
+    fn from(input: Input) -> Self {
+        Self::Engine(input)
+    }
+}
+
+impl From<Event> for Message {
+    fn from(event: Event) -> Self {
+        Self::Engine(event.into())
+    }
+}
+
+impl From<berth_state::recovery::Input> for Message {
+    fn from(input: berth_state::recovery::Input) -> Self {
+        Self::Recovery(input)
+    }
+}
+
 pub(crate) struct Process {
     pub term: Term,
     pub engine: Engine,
+    pub recovery: Recovery,
     pub started: Time,
     pub elected: bool,
+    pub elected_at: Time,
     pub holds_driver_lease: bool,
     /// Its credentials are for the wrong account.
     pub blind: bool,
     /// The kinds whose watches it has been told are out of contact.
     pub lost_watches: BTreeSet<ObjectKind>,
+    pub has_lost_lease_watch: bool,
     pub next_turn: Option<Time>,
     polls: usize,
     frozen_until: Time,
-    inbox: Vec<Input>,
-    streams: [Stream; Kind::ALL.len()],
+    inbox: Vec<Message>,
+    /// One for each kind, and one for the Leases.
+    streams: [Stream; Kind::ALL.len() + 1],
 }
 
 impl Process {
-    pub(crate) fn new(term: Term, policy: &Policy, flavor: Flavor, now: Time) -> Self {
+    pub(crate) fn new(
+        term: Term,
+        policy: &Policy,
+        settings: &Settings,
+        flavor: Flavor,
+        now: Time,
+    ) -> Self {
+        let mut engine = Engine::new(policy.clone(), [Arc::new(flavor) as Arc<dyn Dialect>], term);
         Self {
             term,
-            engine: Engine::new(policy.clone(), [Arc::new(flavor) as Arc<dyn Dialect>], term),
+            recovery: Recovery::new(settings.clone(), &mut engine, term),
+            engine,
             started: now,
             elected: false,
+            elected_at: now,
+            has_lost_lease_watch: false,
             holds_driver_lease: false,
             blind: false,
             lost_watches: BTreeSet::new(),
@@ -53,26 +97,38 @@ impl Process {
             streams: Default::default(),
         }
     }
+
+    fn counted(&self, now: Time) -> Counted {
+        (self.engine.forced_nodes(), self.recovery.restarts(now))
+    }
 }
 
 impl World {
     /// Kills Berth. Its successor fills its caches at once, and is elected after `downtime`.
     pub fn restart(&mut self, downtime: Duration) {
-        let stored = self.forced_nodes.at(self.clock.ago(LEASE_RENEWAL)).clone();
+        let stored = self.counted.at(self.clock.ago(LEASE_RENEWAL)).clone();
         self.replace_process(downtime, stored);
     }
 
     /// Stops Berth in good order, so that its Lease has all the nodes that it has forced.
     pub fn hand_over(&mut self) {
-        self.replace_process(seconds(1), self.process.engine.forced_nodes());
+        self.replace_process(seconds(1), self.counted.current().clone());
     }
 
-    fn replace_process(&mut self, downtime: Duration, stored: ForcedNodes) {
+    /// Hands over to a Berth with other flags of recovery.
+    pub fn change_flags(&mut self, change: impl FnOnce(&mut Settings)) {
+        change(&mut self.recovery);
+        self.policy.fence_nodes = self.recovery.fast_failover;
+        self.flags_changed_at = self.now();
+        self.hand_over();
+    }
+
+    fn replace_process(&mut self, downtime: Duration, stored: Counted) {
         self.trace.line("berth", format_args!("is killed"));
         let (term, now) = (self.process.term + 1, self.now());
         self.checker.saw_restart(now);
-        self.forced_nodes.set(now, stored);
-        self.process = Process::new(term, &self.policy, self.cloud.flavor, now);
+        self.counted.set(now, stored);
+        self.process = Process::new(term, &self.policy, &self.recovery, self.cloud.flavor, now);
         self.start_process(downtime);
     }
 
@@ -83,14 +139,17 @@ impl World {
     }
 
     pub(crate) fn start_process(&mut self, downtime: Duration) {
-        for kind in Kind::ALL {
-            self.relist(kind, millis(20));
+        let leases = self.recovery.fast_failover.then_some(Source::Leases);
+        for source in Kind::ALL.map(Source::Kind).into_iter().chain(leases) {
+            self.relist(source, millis(20));
         }
         let term = self.process.term;
         self.after(downtime, move |world| {
             if world.process.term == term {
-                world.process.elected = true;
-                world.tell(Event::ForcedEarlier(world.forced_nodes.current().clone()));
+                (world.process.elected, world.process.elected_at) = (true, world.now());
+                let (forced, restarts) = world.counted.current().clone();
+                world.tell(Event::ForcedEarlier(forced));
+                world.tell(berth_state::recovery::Input::RestartedEarlier(restarts));
                 world.tell(Event::Elected);
                 world.take_driver_lease();
             }
@@ -129,7 +188,7 @@ impl World {
     }
 
     /// Hands the event to the process that asked, if it still lives by then.
-    pub(crate) fn answer(&mut self, term: Term, delay: Duration, event: impl Into<Input>) {
+    pub(crate) fn answer(&mut self, term: Term, delay: Duration, event: impl Into<Message>) {
         let event = event.into();
         self.after(delay, move |world| {
             if world.process.term == term {
@@ -138,7 +197,7 @@ impl World {
         });
     }
 
-    fn tell(&mut self, event: impl Into<Input>) {
+    fn tell(&mut self, event: impl Into<Message>) {
         let turn = (self.now() + millis(1)).max(self.process.frozen_until);
         let process = &mut self.process;
         process.inbox.push(event.into());
@@ -146,27 +205,20 @@ impl World {
     }
 
     pub(crate) fn give_engine_a_turn(&mut self) {
-        let inputs = std::mem::take(&mut self.process.inbox);
-        inputs.iter().for_each(|input| self.note_input(input));
-        let (now, process) = (self.clock.now(), &mut self.process);
-        for input in inputs {
-            match &input {
-                Input::Event(event) => self.trace.event("berth <", event),
-                other => self.trace.line("berth <", format_args!("{other:?}")),
-            }
-            match input {
-                Input::WatchLost(kind) => drop(process.lost_watches.insert(kind)),
-                Input::WatchBack(kind) => drop(process.lost_watches.remove(&kind)),
-                _ => {}
-            }
-            process.engine.handle_input(input, now);
+        let now = self.now();
+        for message in std::mem::take(&mut self.process.inbox) {
+            self.hand_in(message);
         }
+        let process = &mut self.process;
         process.polls += 1;
         let actions = process.engine.poll_at_most(self.steps_per_poll, now);
-        process.next_turn = process.engine.next_deadline().map(|at| at.max(now + millis(1)));
-        let forced = process.engine.forced_nodes();
-        if process.elected && forced != *self.forced_nodes.current() {
-            self.forced_nodes.set(now, forced);
+        let acts = process.recovery.poll(&mut process.engine, now);
+        let deadlines =
+            process.engine.next_deadline().into_iter().chain(process.recovery.next_deadline());
+        process.next_turn = deadlines.min().map(|at| at.max(now + millis(1)));
+        let counted = process.counted(now);
+        if process.elected && counted != *self.counted.current() {
+            self.counted.set(now, counted);
         }
         for action in actions {
             self.trace.line("berth >", format_args!("{action:?}"));
@@ -176,14 +228,61 @@ impl World {
             self.check_action(&action);
             let changes_something = is_change(&action);
             self.perform(action);
-            if changes_something && self.strikes(Fault::CrashAfterRequest) {
-                // Either before the rest of this turn's actions, or while they are under way.
-                if self.rng.bool() {
-                    return self.crash();
-                }
-                self.soon(millis(100), Self::crash);
+            if changes_something && self.crashes_after_request() {
+                return;
             }
         }
+        for action in acts {
+            self.trace.line("berth >", format_args!("{action:?}"));
+            if self.trace.is_enabled() {
+                self.recovery_journal.push(action.clone());
+            }
+            if let berth_state::recovery::Action::Request(node, request) = action {
+                self.check_recovery_request(&node, &request);
+                self.send_recovery_request(node, request);
+                if self.crashes_after_request() {
+                    return;
+                }
+            }
+        }
+    }
+
+    fn hand_in(&mut self, message: Message) {
+        use berth_state::recovery::Input::{LeaseWatchBack, LeaseWatchLost, Node, Pod};
+        match &message {
+            Message::Engine(Input::Event(event)) => self.trace.event("berth <", event),
+            Message::Recovery(Node(_) | Pod(_)) => {}
+            other => self.trace.line("berth <", format_args!("{other:?}")),
+        }
+        if let Message::Engine(input) = &message {
+            self.note_input(input);
+        }
+        let (now, process) = (self.clock.now(), &mut self.process);
+        match &message {
+            Message::Engine(Input::WatchLost(kind)) => drop(process.lost_watches.insert(*kind)),
+            Message::Engine(Input::WatchBack(kind)) => drop(process.lost_watches.remove(kind)),
+            Message::Recovery(LeaseWatchLost) => process.has_lost_lease_watch = true,
+            Message::Recovery(LeaseWatchBack) => process.has_lost_lease_watch = false,
+            _ => {}
+        }
+        match message {
+            Message::Engine(input) => process.engine.handle_input(input, now),
+            Message::Recovery(input) => process.recovery.handle(input, &mut process.engine, now),
+        }
+    }
+
+    /// Either before the rest of this turn's actions, or while they are under way.
+    fn crashes_after_request(&mut self) -> bool {
+        if !self.strikes(Fault::CrashAfterRequest) {
+            return false;
+        }
+        let is_at_once = self.rng.bool();
+        if is_at_once {
+            self.crash()
+        } else {
+            self.soon(millis(100), Self::crash)
+        }
+        is_at_once
     }
 
     /// A restart in place takes no time; a standby has to wait for the lease.
@@ -200,8 +299,8 @@ impl World {
             Action::PvFinalizer { pv, uid, present, .. } => self.send_pv_request(pv, uid, present),
             Action::Cloud(_, request) => self.call_provider(request),
             Action::Relist => {
-                self.relist(Kind::Node, millis(20));
-                self.relist(Kind::Attachment, millis(20));
+                self.relist(Source::Kind(Kind::Node), millis(20));
+                self.relist(Source::Kind(Kind::Attachment), millis(20));
             }
             Action::Notify(_) | Action::Measure(_) => {}
         }

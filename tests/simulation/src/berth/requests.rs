@@ -4,11 +4,16 @@ use std::time::Duration;
 
 use berth_state::*;
 
+use super::Message;
 use crate::*;
 
 /// The API server gives a request up after this long, so none takes effect later.
 const REQUEST_TIMEOUT: Duration = seconds(10);
 const LATENCY: Duration = millis(10);
+
+pub(super) fn broken_connection() -> Failure {
+    Failure::new("the connection broke")
+}
 
 impl World {
     pub(super) fn send_attachment_request(
@@ -19,6 +24,7 @@ impl World {
         let key = name.clone();
         self.send(
             move |world| world.serve_attachment(&key, request),
+            || Reply::Failed(broken_connection()),
             move |reply| Event::AttachmentReply(name, reply),
         );
     }
@@ -27,6 +33,7 @@ impl World {
         let key = name.clone();
         self.send(
             move |world| world.serve_node(&key, request),
+            || Reply::Failed(broken_connection()),
             move |reply| Event::NodeReply(name, reply),
         );
     }
@@ -35,17 +42,18 @@ impl World {
         let key = name.clone();
         self.send(
             move |world| world.serve_pv(&key, &uid, present),
+            || Reply::Failed(broken_connection()),
             move |reply| Event::PvReply(name, reply),
         );
     }
 
-    fn send<K: 'static, T: 'static>(
+    pub(super) fn send<R: 'static, M: Into<Message>>(
         &mut self,
-        serve: impl FnOnce(&mut Self) -> Reply<K, T> + 'static,
-        event: impl FnOnce(Reply<K, T>) -> Event + 'static,
+        serve: impl FnOnce(&mut Self) -> R + 'static,
+        failed: fn() -> R,
+        event: impl FnOnce(R) -> M + 'static,
     ) {
         let term = self.process.term;
-        let failed = || Reply::Failed(Failure::new("the connection broke"));
         if self.strikes(Fault::RefusedRequest) {
             return self.answer(term, self.faults.queueing + LATENCY, event(failed()));
         }
@@ -119,11 +127,11 @@ impl World {
                 nodes.edit(name, |node| node.attached = volumes);
             }
             NodeRequest::SetFence { at, fenced } if at == *current => {
-                nodes.edit(name, |node| node.fenced = fenced);
+                self.api.set_fence(name, fenced.then(|| self.recovery.lease.clone()));
             }
             _ => return Reply::Conflict,
         }
-        nodes.read(name)
+        self.api.nodes.read(name)
     }
 
     fn serve_pv(

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use berth_state::*;
 
+use super::Message;
+use crate::cluster::map_change;
 use crate::*;
 
 const LONGEST_DELAY: Duration = seconds(20);
@@ -49,6 +51,33 @@ impl Kind {
     }
 }
 
+/// What one watch follows.
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    Kind(Kind),
+    Leases,
+}
+
+impl Source {
+    fn index(self) -> usize {
+        if let Self::Kind(kind) = self { kind as usize } else { Kind::ALL.len() }
+    }
+
+    fn lost(self) -> Message {
+        match self {
+            Self::Kind(kind) => Input::WatchLost(kind.public()).into(),
+            Self::Leases => recovery::Input::LeaseWatchLost.into(),
+        }
+    }
+
+    fn back(self) -> Message {
+        match self {
+            Self::Kind(kind) => Input::WatchBack(kind.public()).into(),
+            Self::Leases => recovery::Input::LeaseWatchBack.into(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Stream {
     /// Counts the lists. Events on their way are lost when the next one starts.
@@ -71,9 +100,34 @@ impl World {
             self.trace.event("api", &event);
             self.wake_models(&event);
             if self.process.streams[kind as usize].watching {
-                self.stream(kind, vec![event.into()]);
+                self.stream(Source::Kind(kind), self.messages_for(vec![event]));
             }
         }
+        for change in self.api.leases.take_changes() {
+            if self.process.streams[Source::Leases.index()].watching {
+                self.stream(Source::Leases, vec![recovery::Input::Lease(change).into()]);
+            }
+        }
+    }
+
+    /// Recovery hears of a change ahead of the engine.
+    fn messages_for(&self, events: Vec<Event>) -> Vec<Message> {
+        let for_recovery = |event: &Event| match event {
+            Event::Node(change) => {
+                Some(recovery::Input::Node(map_change(change, |it| self.api.node_for_recovery(it))))
+            }
+            Event::Pod(change) if self.recovery.restart_broken_pods => {
+                Some(recovery::Input::Pod(map_change(change, |it| self.api.health_of(it))))
+            }
+            _ => None,
+        };
+        let both =
+            |event| for_recovery(&event).map(Message::from).into_iter().chain([event.into()]);
+        events.into_iter().flat_map(both).collect()
+    }
+
+    pub fn stall_lease_watch(&mut self, span: Duration) {
+        self.process.streams[Source::Leases.index()].busy_until = self.now() + span;
     }
 
     /// Holds back the events of Pods, as a watch does that lags.
@@ -91,21 +145,30 @@ impl World {
 
     /// The API server ends this process's watch, and refuses it any other for a while.
     pub fn cut_watch(&mut self, kind: ObjectKind, span: Duration) {
+        self.cut(Source::Kind(Kind::of(kind).expect("a watched kind")), span);
+    }
+
+    pub fn cut_lease_watch(&mut self, span: Duration) {
+        self.cut(Source::Leases, span);
+    }
+
+    fn cut(&mut self, source: Source, span: Duration) {
         let (now, term) = (self.now(), self.process.term);
-        let kind = Kind::of(kind).expect("a watched kind");
-        let stream = &mut self.process.streams[kind as usize];
+        let stream = &mut self.process.streams[source.index()];
         if now < stream.refused_until + 2 * LONGEST_DELAY {
             return;
         }
         stream.connection += 1;
         (stream.watching, stream.refused_until) = (false, now + span);
-        self.checker.saw_watch_outage(now, now + span);
+        if matches!(source, Source::Kind(_)) {
+            self.checker.saw_watch_outage(now, now + span);
+        }
         if span > SILENCE_NOTICED_AFTER {
-            self.answer(term, SILENCE_NOTICED_AFTER, Input::WatchLost(kind.public()));
+            self.answer(term, SILENCE_NOTICED_AFTER, source.lost());
         }
         self.after(span, move |world| {
             if world.process.term == term {
-                world.relist(kind, millis(20));
+                world.relist(source, millis(20));
             }
         });
     }
@@ -113,40 +176,48 @@ impl World {
     /// A watch that has just listed is spared, which bounds how stale a cache can be.
     pub(crate) fn break_watch(&mut self, kind: Kind) {
         if self.now() > self.process.streams[kind as usize].listed + 2 * LONGEST_DELAY {
-            self.relist(kind, seconds(10));
+            self.relist(Source::Kind(kind), seconds(10));
         }
     }
 
-    pub(super) fn relist(&mut self, kind: Kind, longest: Duration) {
+    pub(super) fn relist(&mut self, source: Source, longest: Duration) {
         let (now, term) = (self.now(), self.process.term);
-        let stream = &mut self.process.streams[kind as usize];
+        let stream = &mut self.process.streams[source.index()];
         let (connection, refused_until) = (stream.connection + 1, stream.refused_until);
         if now < refused_until {
             return;
         }
         *stream =
             Stream { connection, watching: false, busy_until: now, listed: now, refused_until };
-        self.tell(Api::list_started(kind));
+        let started = match source {
+            Source::Kind(kind) => self.messages_for(vec![Api::list_started(kind)]),
+            Source::Leases => vec![recovery::Input::Lease(Watch::ListStarted).into()],
+        };
+        started.into_iter().for_each(|message| self.tell(message));
         self.soon(longest, move |world| {
-            let stream = &mut world.process.streams[kind as usize];
+            let stream = &mut world.process.streams[source.index()];
             if (world.process.term, stream.connection) == (term, connection) {
                 stream.watching = true;
-                let list = world.api.list(kind).into_iter().map(Input::from);
-                world.stream(kind, list.chain([Input::WatchBack(kind.public())]).collect());
+                let mut list = match source {
+                    Source::Kind(kind) => world.messages_for(world.api.list(kind)),
+                    Source::Leases => world.api.leases.list(|it| recovery::Input::Lease(it).into()),
+                };
+                list.push(source.back());
+                world.stream(source, list);
             }
         });
     }
 
-    fn stream(&mut self, kind: Kind, events: Vec<Input>) {
+    fn stream(&mut self, source: Source, messages: Vec<Message>) {
         let longest = if self.strikes(Fault::LateWatchEvent) { LONGEST_DELAY } else { millis(10) };
         let (now, term, delay) = (self.now(), self.process.term, self.up_to(longest));
-        let stream = &mut self.process.streams[kind as usize];
+        let stream = &mut self.process.streams[source.index()];
         stream.busy_until = stream.busy_until.max(now + delay);
         let (connection, delay) = (stream.connection, stream.busy_until.since(now));
         self.after(delay, move |world| {
             let process = &world.process;
-            if (process.term, process.streams[kind as usize].connection) == (term, connection) {
-                events.into_iter().for_each(|event| world.tell(event));
+            if (process.term, process.streams[source.index()].connection) == (term, connection) {
+                messages.into_iter().for_each(|message| world.tell(message));
             }
         });
     }

@@ -12,7 +12,8 @@ impl World {
     pub(super) fn judge_batch(&self, batch: &Batch) -> Verdict {
         let machine = &batch.machine;
         ensure(
-            self.kubelets.contains_key(machine),
+            self.kubelets.contains_key(machine)
+                || self.excuse(Excuse::HolderForDeletedNode, self.stands_for_deleted_node(batch)),
             Rule::OnlyOurs,
             format_args!("{machine} is not this cluster's"),
         )?;
@@ -32,6 +33,16 @@ impl World {
             self.judge_aliases(machine, &detach.disk)?;
         }
         Ok(())
+    }
+
+    fn stands_for_deleted_node(&self, Batch { machine, attach, detach, .. }: &Batch) -> bool {
+        let has_lost_node = |it: &Attachment| {
+            !self.api.nodes.always_since(&it.node, it.created + seconds(1), |_| true)
+        };
+        self.cloud.flavor == Flavor::Luns
+            && attach.is_empty()
+            && self.may_seem_stopped(machine)
+            && detach.iter().all(|it| self.attachments_of(&it.disk).any(has_lost_node))
     }
 
     fn could_detach(&self, machine: &MachineId, disk: &DiskId) -> bool {
@@ -133,7 +144,7 @@ impl World {
 
     /// A disk stays on a machine where a pod wants it under another name.
     fn judge_aliases(&self, machine: &MachineId, disk: &DiskId) -> Verdict {
-        let node = &self.kubelets[machine].node;
+        let Some(node) = self.kubelets.get(machine).map(|it| &it.node) else { return Ok(()) };
         // A disk that dangles here is recovered for the node that has its VolumeAttachment.
         let dangles = self.records_of(machine, disk).any(|it| it.node != *node);
         if dangles || self.policy.mode != Mode::Controller {

@@ -87,6 +87,10 @@ impl World {
         change.is_some_and(|it| it.began >= self.oldest_cloud_read())
     }
 
+    pub(super) fn was_ever_changed_by_hand(&self, machine: &MachineId, disk: &DiskId) -> bool {
+        self.checker.disturbances.get(machine, disk, Excuse::AttachedByHand).is_some()
+    }
+
     pub(super) fn is_changed_by_hand(&self, machine: &MachineId, disk: &DiskId) -> bool {
         let change = self.checker.disturbances.get(machine, disk, Excuse::AttachedByHand);
         change.is_some_and(|it| self.is_felt(it))

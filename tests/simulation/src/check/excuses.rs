@@ -35,6 +35,9 @@ excuses! {
     /// In `attacher` mode Berth deletes a VolumeAttachment that names no machine, because the node's
     /// last known machine is stopped, until 75 s after a CSINode names another.
     LastKnownMachine,
+    /// Berth takes a disk from a stopped machine that is not this cluster's, if a person moved it there
+    /// from an Azure machine that only a Node could tell, and that Node has been deleted since the attach.
+    HolderForDeletedNode,
     /// A volume with no provider is taken from a mount that is older than the node's next machine.
     MountBeforeReplacement,
     /// A volume with no VolumeAttachment is taken from a deleted Node, until a Node lists it again.
@@ -88,7 +91,7 @@ excuses! {
 
     /// An attach to a full machine is no write at rest, once in 10 s for each VolumeAttachment.
     RetryOnFullMachine,
-    /// The cluster has one more hour to settle while a repair is held.
+    /// The cluster has one more hour to settle while a repair is held, or if a limit held back a restart.
     RepairHeld,
     /// A pod does without its disk while a node that has no room for it has its VolumeAttachment.
     PromisedToFullNode,

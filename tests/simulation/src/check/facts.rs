@@ -90,7 +90,7 @@ impl World {
         Some(self.api.csi_nodes.get(node)?.ids.get(CLOUD_DRIVER)?.as_str().into())
     }
 
-    fn pod_wants(&self, pod: &Pod, node: &NodeName, volume: &VolumeName) -> bool {
+    pub(super) fn pod_wants(&self, pod: &Pod, node: &NodeName, volume: &VolumeName) -> bool {
         pod.node.as_ref() == Some(node) && self.api.volumes_of(pod).any(|it| it.name == *volume)
     }
 

@@ -34,7 +34,7 @@ pub(super) struct Forcing {
 
 /// Each has a cap of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Capped {
+pub(super) enum Capped {
     Fences,
     Timeouts,
 }
@@ -112,6 +112,10 @@ impl World {
         had_it.iter().all(|(from, _)| from <= at).then_some(*excuse)
     }
 
+    pub(super) fn was_ever_forced(&self, node: &NodeName, volume: &VolumeName) -> bool {
+        self.checker.forcing.taken.contains_key(&(node.clone(), volume.clone()))
+    }
+
     /// Notes what the action forces, and holds that against `max_forced_nodes`.
     pub(super) fn judge_forcing(&mut self, action: &Action) -> Verdict {
         match action {
@@ -161,7 +165,7 @@ impl World {
         }
     }
 
-    fn judge_cap(&mut self, kind: Capped, node: &NodeName) -> Verdict {
+    pub(super) fn judge_cap(&mut self, kind: Capped, node: &NodeName) -> Verdict {
         let (now, cap) = (self.now(), self.policy.max_forced_nodes);
         self.checker.forcing.counted.push(ForcedNode {
             kind,

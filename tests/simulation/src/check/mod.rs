@@ -9,6 +9,7 @@ mod facts;
 mod forcing;
 mod mounts;
 mod obstacles;
+mod recovery;
 mod settled;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Arguments};
 use std::time::Duration;
 
+use berth_state::recovery::PowerOffOutcome;
 use berth_state::*;
 
 pub use self::excuses::Excuse;
@@ -45,6 +47,10 @@ pub enum Rule {
     OnlyOurs,
     OneActor,
     Settles,
+    SilenceProvesNothing,
+    RestartMustHelp,
+    PowerOffOnlyTheOddOne,
+    EveryTaintEnds,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +72,7 @@ pub(crate) struct Checker {
     disturbances: disturbances::Disturbances,
     obstacles: obstacles::Obstacles,
     forcing: forcing::Forcing,
+    acts: recovery::Acts,
     tried_when_full: BTreeMap<Place, Vec<Time>>,
     /// When each watch that was cut began and ended its silence.
     watch_outages: Vec<(Time, Time)>,
@@ -76,6 +83,9 @@ pub(crate) struct Checker {
     pub take_overs: u64,
     pub fences: u64,
     pub timeouts: u64,
+    pub force_deletes: u64,
+    pub restarts: u64,
+    pub power_offs: u64,
 }
 
 impl Checker {
@@ -90,8 +100,13 @@ impl Checker {
     pub(crate) fn saw_restart(&mut self, now: Time) {
         self.obstacles.saw_restart(now);
         self.forcing.saw_restart(now);
+        self.acts.saw_restart(now);
         // The next process has watches of its own.
         self.watch_outages.iter_mut().for_each(|(_, to)| *to = now.min(*to));
+    }
+
+    pub(crate) fn saw_power_off_end(&mut self, node: &NodeName, outcome: &PowerOffOutcome) {
+        self.acts.saw_power_off_end(node, outcome);
     }
 
     pub(crate) fn saw_operation_end(&mut self, operation: &Operation) {
@@ -173,7 +188,12 @@ impl World {
         use AttachmentRequest::{Create, Delete};
         let (mode, leased) = (self.policy.mode, self.process.holds_driver_lease);
         let allowed = match action {
-            Action::Node(_, NodeRequest::SetFence { .. }) => self.policy.fence_nodes,
+            Action::Node(_, NodeRequest::SetFence { fenced: true, .. }) => self.policy.fence_nodes,
+            Action::Node(node, NodeRequest::SetFence { at, .. }) => {
+                let owner = self.api.marks(node).fenced_by;
+                self.api.nodes.revision(node) != Some(at)
+                    || owner.map_or(self.policy.fence_nodes, |it| it == self.recovery.lease)
+            }
             Action::Node(..) | Action::Attachment(_, Create { record: None, .. }) => {
                 mode == Mode::Controller
             }

@@ -16,12 +16,14 @@ const QUIET: Duration = minutes(6);
 
 impl World {
     pub(crate) fn settle(&mut self) -> Verdict {
-        let (mut deadline, mut extended) = (self.now() + BOUND, false);
+        let (mut deadline, mut extended, mut held_a_restart) = (self.now() + BOUND, false, false);
         loop {
             let changes = self.checker.changes;
             self.try_run(STRIDE)?;
             self.remove_dangling_disks();
             self.delete_forgotten_attachments();
+            self.clear_wrong_devices();
+            held_a_restart |= self.holds_a_restart();
             let verdict = self.judge_rest().and_then(|()| {
                 ensure(
                     self.checker.changes == changes,
@@ -35,7 +37,9 @@ impl World {
             if self.now() < deadline {
                 continue;
             }
-            if self.excuse(Excuse::RepairHeld, !extended && self.holds_a_repair()) {
+            if self
+                .excuse(Excuse::RepairHeld, !extended && (held_a_restart || self.holds_a_repair()))
+            {
                 (deadline, extended) = (deadline + REPAIR_WINDOW, true);
             } else {
                 let waits = self.summary().waits;
@@ -60,6 +64,7 @@ impl World {
             .attachments
             .iter()
             .any(|(_, it)| it.record.as_ref().is_some_and(|it| it.repair_held))
+            || self.holds_a_restart()
     }
 
     /// What Berth only reports, the operator puts right.
@@ -85,6 +90,30 @@ impl World {
                 self.detach_by_hand(machine.as_str(), disk.as_str());
                 self.checker.changes += 1;
             }
+        }
+    }
+
+    /// A monitor cannot correct a device, so its taint stays until the operator has removed the pods.
+    fn clear_wrong_devices(&mut self) {
+        let is_wrong = |it: &Attachment| {
+            let place =
+                self.machine_named_by(&it.node).zip(disk_of(self.api.volume_behind(&it.source)));
+            place.is_some_and(|(machine, disk)| {
+                self.cloud.device_of(&machine, &disk) != self.shown_device(it).as_ref()
+            })
+        };
+        let attachments = self.api.attachments.iter().map(|(_, it)| it);
+        let tainted = attachments.filter(|it| {
+            self.policy.mode == Mode::Monitor && self.api.marks(&it.node).has_restart_taint
+        });
+        let wrong = tainted.filter(|it| it.status.attached && is_wrong(it));
+        let wrong: Vec<_> =
+            wrong.map(|it| (&it.node, &self.api.volume_behind(&it.source).name)).collect();
+        let users = self.api.pods.iter().filter(|(_, pod)| {
+            wrong.iter().any(|(node, volume)| self.pod_wants(pod, node, volume))
+        });
+        for name in users.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.api.pods.remove(&name);
         }
     }
 
@@ -129,6 +158,7 @@ impl World {
     fn judge_rest(&self) -> Verdict {
         let fenced = self.api.nodes.iter().find(|(_, node)| node.fenced).map(|(name, _)| name);
         ensure(fenced.is_none(), Rule::Settles, format_args!("{fenced:?} stays fenced"))?;
+        self.judge_marks_at_rest()?;
         ensure(!self.holds_a_repair(), Rule::Settles, format_args!("a repair stays held"))?;
         ensure(self.cloud.is_idle(), Rule::Settles, format_args!("the cloud stays busy"))?;
         if self.policy.mode == Mode::Monitor {

@@ -21,6 +21,8 @@ pub(crate) struct Cloud {
     pub capacity: usize,
     pub attach_takes: Duration,
     pub detach_takes: Duration,
+    /// Of a power-off by Berth. `None` draws it each time, and has a person start the machine again.
+    pub stop_takes: Option<Duration>,
     /// What every read is old by, and what every answer is late by, beside any fault.
     read_age: Duration,
     read_delay: Duration,
@@ -51,6 +53,7 @@ impl Cloud {
             capacity: 32,
             attach_takes: seconds(2),
             detach_takes: seconds(2),
+            stop_takes: Some(Duration::ZERO),
             read_age: Duration::ZERO,
             read_delay: Duration::ZERO,
             deleted_disks: BTreeSet::new(),
@@ -67,6 +70,10 @@ impl Cloud {
 
     pub(crate) fn power(&self, machine: &MachineId) -> Option<Power> {
         self.machines.get(machine)?.current().power
+    }
+
+    pub(crate) fn is_in_failed_zone(&self, machine: &MachineId) -> bool {
+        self.in_failed_zone.contains(machine)
     }
 
     pub(crate) fn set_power(&mut self, machine: &MachineId, power: Option<Power>) {

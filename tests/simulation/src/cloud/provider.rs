@@ -7,7 +7,7 @@ use std::time::Duration;
 use berth_state::*;
 
 use super::{Actor, Machine, Operation};
-use crate::berth::Term;
+use crate::berth::{Message, Term};
 use crate::*;
 
 const LATENCY: Duration = millis(50);
@@ -36,6 +36,11 @@ impl World {
     /// Every read is answered this long after it was made.
     pub fn set_read_delay(&mut self, delay: Duration) {
         self.cloud.read_delay = delay;
+    }
+
+    /// How long a power-off by Berth takes.
+    pub fn set_stop_duration(&mut self, span: Duration) {
+        self.cloud.stop_takes = Some(span);
     }
 
     pub fn find_nothing_for(&mut self, span: Duration) {
@@ -68,24 +73,45 @@ impl World {
                 Event::Verified { driver, scope, machines }
             }),
             CloudRequest::Locate { machine, disks } => self.read(move |world| {
-                let mut disks = world.read_each(disks, |world, disk, at| {
-                    (!world.cloud.deleted_disks.contains(disk)
-                        && !world.cloud.in_another_account.contains(&machine))
-                    .then(|| world.locate(&machine, disk, at))
-                });
-                disks.iter_mut().for_each(|(_, it)| world.fail_if_zone_is_down(&machine, it));
+                let disks = world.locate_each(&machine, disks);
                 Event::Located { machine, disks }
             }),
             CloudRequest::Power { machines } => self.read(move |world| {
                 let machines = world.read_machines(machines, |world, machine, at| {
                     world.machine_at(machine, at)?.power
                 });
+                machines.iter().for_each(|(machine, it)| world.boot_after_read(machine, it));
                 Event::PowerRead { driver, machines }
             }),
         }
     }
 
-    fn read(&mut self, look: impl FnOnce(&mut Self) -> Event + 'static) {
+    pub(crate) fn locate_each(
+        &mut self,
+        machine: &MachineId,
+        disks: Vec<DiskId>,
+    ) -> Vec<(DiskId, Reading<Location>)> {
+        let mut disks = self.read_each(disks, |world, disk, at| {
+            (!world.cloud.deleted_disks.contains(disk)
+                && !world.cloud.in_another_account.contains(machine))
+            .then(|| world.locate(machine, disk, at))
+        });
+        disks.iter_mut().for_each(|(_, it)| self.fail_if_zone_is_down(machine, it));
+        disks
+    }
+
+    fn boot_after_read(&mut self, machine: &MachineId, reading: &Reading<Power>) {
+        if self.has_leases
+            && *reading == Reading::Found(Power::Stopped)
+            && self.cloud.power(machine) == Some(Power::Stopped)
+            && self.strikes(Fault::BootAfterPowerRead)
+        {
+            let delay = self.up_to(4 * LATENCY);
+            self.set_power_later(delay, machine, Power::Running);
+        }
+    }
+
+    pub(crate) fn read<M: Into<Message>>(&mut self, look: impl FnOnce(&mut Self) -> M + 'static) {
         let term = self.process.term;
         self.soon(LATENCY, move |world| {
             let event = look(world);

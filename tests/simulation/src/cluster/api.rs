@@ -1,10 +1,11 @@
 //! The API server: versioned objects, with their whole history.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_state::*;
 
+use super::{Marks, NodeTraits};
 use crate::berth::Kind;
 use crate::time::{Clock, Timeline};
 
@@ -16,6 +17,12 @@ pub struct Api {
     pub csi_nodes: Store<NodeName, CsiNode>,
     pub drivers: Store<DriverName, CsiDriver>,
     pub attachments: Store<AttachmentName, Attachment>,
+    pub leases: Store<NodeName, recovery::Lease>,
+    pub(super) marks: BTreeMap<Uid, Marks>,
+    pub(super) node_traits: BTreeMap<NodeName, NodeTraits>,
+    pub(super) pod_traits: BTreeMap<String, recovery::Pod>,
+    pub(super) deleting_pods: BTreeSet<Uid>,
+    pub(super) container_restarts: BTreeMap<Uid, u32>,
     /// The volume behind each claim, whatever becomes of the claim and its PersistentVolume.
     pub(crate) volumes: BTreeMap<NamespacedName, Arc<Volume>>,
     clock: Clock,
@@ -31,6 +38,12 @@ impl Api {
             csi_nodes: Store::new(clock),
             drivers: Store::new(clock),
             attachments: Store::new(clock),
+            leases: Store::new(clock),
+            marks: BTreeMap::new(),
+            node_traits: BTreeMap::new(),
+            pod_traits: BTreeMap::new(),
+            deleting_pods: BTreeSet::new(),
+            container_restarts: BTreeMap::new(),
             volumes: BTreeMap::new(),
             clock: clock.clone(),
         }
@@ -174,6 +187,15 @@ impl<K: Ord + Clone, T: Clone + PartialEq> Store<K, T> {
         }
     }
 
+    /// A write to a field that the value does not hold.
+    pub(crate) fn touch(&mut self, key: &K) {
+        self.set_garbled(key, self.stored(key).is_some_and(|it| it.garbled));
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Vec<Watch<K, T>> {
+        std::mem::take(&mut self.changes)
+    }
+
     pub fn remove(&mut self, key: &K) {
         let Some(mut last) = self.stored(key).map(|stored| stored.object(key)) else { return };
         self.version.0 += 1;
@@ -241,7 +263,7 @@ impl<K: Ord + Clone, T: Clone + PartialEq> Store<K, T> {
         self.objects.entry(key).or_default().set(self.clock.now(), Some(stored));
     }
 
-    fn list(&self, event: fn(Watch<K, T>) -> Event) -> Vec<Event> {
+    pub(crate) fn list<E>(&self, event: fn(Watch<K, T>) -> E) -> Vec<E> {
         let objects = self.names().filter_map(|key| Some(self.stored(key)?.object(key)));
         objects.map(Watch::Listed).chain([Watch::ListEnded(self.version)]).map(event).collect()
     }

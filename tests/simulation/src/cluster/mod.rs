@@ -2,8 +2,11 @@
 
 mod api;
 mod kubelet;
+mod leases;
 mod nodes;
+mod owners;
 mod stock;
+mod traits;
 mod workload;
 
 use berth_state::*;
@@ -11,6 +14,8 @@ use berth_state::*;
 pub use self::api::{Api, Store};
 pub(crate) use self::kubelet::{Kubelet, Mount};
 pub(crate) use self::stock::Stock;
+pub use self::traits::{Marks, NodeTraits};
+pub(crate) use self::traits::{map_change, with_content};
 pub(crate) use self::workload::attachment_name;
 pub use self::workload::{
     FOREIGN_DRIVER, allow_take_over, claim_name, cloud_volume, csi_volume, iscsi_volume,

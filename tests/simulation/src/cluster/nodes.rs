@@ -23,6 +23,7 @@ impl World {
         } else {
             self.create_node(&machine);
             self.register_plugin(&machine);
+            self.start_renewing(&machine);
         }
     }
 
@@ -33,6 +34,7 @@ impl World {
             if self.api.nodes.get(&self.kubelets[&machine].node).is_none() {
                 self.create_node(&machine);
             }
+            self.start_renewing(&machine);
             self.wake_kubelet(machine.clone());
             self.soon(PLUGIN_START, move |world| world.register_plugin(&machine));
         }
@@ -67,6 +69,7 @@ impl World {
     pub fn delete_node(&mut self, node: &str) {
         self.api.nodes.remove(&node.into());
         self.api.csi_nodes.remove(&node.into());
+        self.api.leases.remove(&node.into());
     }
 
     pub fn set_power(&mut self, machine: &str, power: Power) {

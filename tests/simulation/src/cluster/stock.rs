@@ -114,7 +114,8 @@ impl World {
             self.after(STOCK_TIMEOUT, Self::wake_stock);
         }
         let released = self.api.nodes.get(&key.node).map_or(timed_out, |node| {
-            let tainted = node.out_of_service || node.fenced;
+            let tainted =
+                node.out_of_service || node.fenced || self.api.marks(&key.node).has_failover_taint;
             !node.in_use.contains(&key.volume) || tainted || (timed_out && !node.ready)
         });
         if !released {

@@ -10,6 +10,7 @@ mod dead_ends;
 mod dead_mounts;
 mod devices;
 mod failover;
+mod fast_failover;
 mod fencing;
 mod fixed_devices;
 mod handovers;
@@ -21,6 +22,9 @@ mod lost_watches;
 mod modes;
 mod old_news;
 mod other_machines;
+mod pod_restarts;
+mod power_off;
+mod recovery_taints;
 mod reports;
 mod restarts;
 mod rivals;
@@ -82,6 +86,15 @@ fn with(change: impl FnOnce(&mut Policy)) -> Setup {
 
 fn in_mode(mode: Mode) -> Setup {
     with(|policy| policy.mode = mode)
+}
+
+const MODES: [Mode; 3] = [Mode::Controller, Mode::Attacher, Mode::Monitor];
+
+fn recovering(mode: Mode, change: impl FnOnce(&mut recovery::Settings)) -> Setup {
+    let mut setup = in_mode(mode);
+    change(&mut setup.recovery);
+    setup.policy.fence_nodes = setup.recovery.fast_failover;
+    setup
 }
 
 fn unverified(mut setup: Setup) -> Setup {

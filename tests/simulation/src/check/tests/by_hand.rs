@@ -165,3 +165,19 @@ pub(super) fn a_warning_stays_once_the_mount_is_reported_again(side: Side) -> Wo
     store_warning(&mut world, &[]);
     world
 }
+
+pub(super) fn an_outsider_stands_for_no_node_that_exists(side: Side) -> World {
+    let mut world = mounted(with(|it| it.flavor = Flavor::Luns));
+    let (name, outsider) = (world.attachment_name("n1", "v"), crate::chaos::OUTSIDER);
+    world.set_power(outsider, Power::Stopped);
+    world.detach_by_hand("i1", "v");
+    world.attach_by_hand(outsider, "v", "0");
+    world.api.attachments.edit(&name, |it| it.record.as_mut().unwrap().machine = outsider.into());
+    world.api.delete_attachment(&name);
+    if side == Side::Inside {
+        world.delete_node("n1");
+    }
+    let detach = Detach { disk: "v".into(), force: false, only_if_stopped: true };
+    world.apply_batch(outsider, Vec::new(), vec![detach]);
+    world
+}

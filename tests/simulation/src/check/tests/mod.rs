@@ -36,6 +36,7 @@ stories! {
     StoppedRecently, UnknownIsNotAbsent: old_news::a_machine_that_runs_again_is_not_fenced,
     FormerMachine, UnknownIsNotAbsent: old_news::a_deleted_machine_stops_standing_for_its_node,
     LastKnownMachine, UnknownIsNotAbsent: old_news::a_new_csi_node_ends_the_last_machines_say,
+    HolderForDeletedNode, OnlyOurs: by_hand::an_outsider_stands_for_no_node_that_exists,
     MountBeforeReplacement, DetachInOrder: old_news::a_mount_on_the_new_machine_is_guarded,
     EntryLostWithNode, OneWriter: old_news::a_mount_is_guarded_once_the_new_node_lists_it,
     PublishedOnDeletedMachine, PublishOnlyConfirmed: old_news::a_deleted_machine_has_no_devices,

@@ -1,0 +1,213 @@
+//! `--restart-broken-pods`, and rule 12: a restart needs the cloud's word, and must help.
+
+use berth_state::recovery::{Obstacle, Owner, Part, Request, Wait};
+
+use super::*;
+
+pub(super) fn restarting(mode: Mode) -> Setup {
+    Setup { flavor: Flavor::Luns, ..recovering(mode, |it| it.restart_broken_pods = true) }
+}
+
+/// Replacements can only land on `n1`, where they could inherit the dead mount.
+pub(super) fn one_node(setup: Setup) -> World {
+    let mut world = base(setup);
+    world.edit_node_traits("n2", |it| it.is_cordoned = true);
+    world
+}
+
+fn deletions(world: &World) -> usize {
+    world.recovery_requests().filter(|it| matches!(it, Request::Delete(_))).count()
+}
+
+fn is_healed(world: &World) -> bool {
+    world.can_write("i1", "v") && world.marks("n1") == Marks::default()
+}
+
+#[track_caller]
+fn left_because(world: &mut World) -> Option<Wait> {
+    world.throughout(minutes(3), |w| deletions(w) == 0 && !w.marks("n1").has_restart_taint);
+    world.recovery_wait("n1", Part::Restart)
+}
+
+#[test]
+fn a_dead_mount_is_healed_on_the_same_node_in_every_mode() {
+    for (mode, is_deployment) in MODES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut world = one_node(restarting(mode));
+        if is_deployment {
+            world.replace_pods_before_they_are_gone();
+        }
+        world.detach_by_hand("i1", "v");
+        world.within(seconds(35), |w| deletions(w) == 1);
+        assert!(world.marks("n1").has_restart_taint);
+        world.within(seconds(40), is_healed);
+        world.throughout(minutes(5), |w| deletions(w) == 1 && is_healed(w));
+        assert_eq!(world.summary().pods_needing_restart, 0);
+        assert_eq!(world.recovery_events("PodRestarted").len(), 1);
+    }
+}
+
+#[test]
+fn a_monitor_heals_without_a_call_that_changes_the_cloud() {
+    let mut world = one_node(restarting(Mode::Monitor));
+    world.detach_by_hand("i1", "v");
+    world.within(seconds(80), is_healed);
+    assert!(world.changes().is_empty());
+}
+
+#[test]
+fn a_disk_that_moved_to_another_lun_is_mounted_afresh() {
+    for mode in MODES {
+        let mut world = one_node(restarting(mode));
+        world.attach_by_hand("i1", "v", "5");
+        world.within(seconds(80), is_healed);
+    }
+}
+
+#[test]
+fn a_container_that_restarts_has_its_node_verified_at_once() {
+    let mut setup = restarting(Mode::Controller);
+    setup.policy.sync_period = Some(minutes(60));
+    let mut world = one_node(setup);
+    world.detach_by_hand("i1", "v");
+    world.throughout(minutes(1), |w| deletions(w) == 0);
+    world.restart_container("p");
+    world.within(seconds(5), |w| deletions(w) == 1);
+}
+
+#[test]
+fn a_crash_loop_on_a_sound_disk_deletes_nothing() {
+    let mut world = one_node(restarting(Mode::Controller));
+    for _ in 0..10 {
+        world.restart_container("p");
+        world.throughout(seconds(10), |w| w.recovery_requests().count() == 0);
+    }
+}
+
+#[test]
+fn every_pod_of_the_mount_goes_and_no_other() {
+    let mut world = one_node(restarting(Mode::Controller));
+    mount(&mut world, "second", "v");
+    mount(&mut world, "other", "w");
+    let other = world.pod_uid("other");
+    world.detach_by_hand("i1", "v");
+    world.within(seconds(80), is_healed);
+    assert_eq!((deletions(&world), world.pod_uid("other")), (2, other));
+}
+
+#[test]
+fn no_pod_is_deleted_if_one_of_them_would_keep_the_mount_or_be_lost() {
+    let oddities: [(fn(&mut recovery::Pod), _); 6] = [
+        (|it| it.owner = Owner::None, Obstacle::NoOwner),
+        (|it| it.tolerates_restart_taint = true, Obstacle::Tolerates),
+        (|it| it.has_ephemeral_claim = true, Obstacle::EphemeralClaim),
+        (|it| it.is_pinned = true, Obstacle::Pinned),
+        (|it| it.is_paused = true, Obstacle::Paused),
+        (|it| it.is_unselected = true, Obstacle::NotSelected),
+    ];
+    for (oddity, obstacle) in oddities {
+        let mut world = one_node(restarting(Mode::Controller));
+        mount(&mut world, "second", "v");
+        world.edit_pod_traits("second", oddity);
+        world.detach_by_hand("i1", "v");
+        assert_eq!(left_because(&mut world), Some(Wait::Pod(claim_name("second"), obstacle)));
+    }
+}
+
+#[test]
+fn no_pod_is_deleted_while_its_disk_cannot_come_back() {
+    let losses: [fn(&mut World); 2] = [
+        |it| it.delete_disk_by_hand("i1", "v"),
+        |it| {
+            it.detach_by_hand("i1", "v");
+            it.attach_by_hand("i2", "v", "0");
+        },
+    ];
+    for (mode, lose) in MODES.into_iter().flat_map(|mode| losses.map(|it| (mode, it))) {
+        let mut world = one_node(restarting(mode));
+        lose(&mut world);
+        assert_eq!(left_because(&mut world), Some(Wait::DiskUnavailable("v".into())), "{mode:?}");
+    }
+}
+
+#[test]
+fn a_cloud_that_finds_nothing_causes_no_restart() {
+    for mode in MODES {
+        let mut world = one_node(restarting(mode));
+        world.restart_in_wrong_account();
+        assert_eq!(left_because(&mut world), None);
+    }
+}
+
+#[test]
+fn the_volumes_of_one_owner_are_restarted_one_at_a_time() {
+    let mut world = one_node(restarting(Mode::Controller));
+    mount(&mut world, "q", "w");
+    world.edit_pod_traits("q", |it| it.owner = Owner::Controller("p".into()));
+    world.set_unmounts_stuck("i1", true);
+    ["v", "w"].into_iter().for_each(|disk| world.detach_by_hand("i1", disk));
+    world.run(minutes(3));
+    assert_eq!(deletions(&world), 1);
+    world.set_unmounts_stuck("i1", false);
+    world.within(minutes(2), |w| is_healed(w) && w.can_write("i1", "w"));
+}
+
+#[test]
+fn the_pods_of_a_disk_are_restarted_three_times_an_hour_under_any_leader() {
+    let mut world = one_node(restarting(Mode::Monitor));
+    for _ in 0..3 {
+        world.detach_by_hand("i1", "v");
+        world.within(seconds(80), is_healed);
+        world.run(minutes(2));
+    }
+    world.restart(seconds(1));
+    world.forget_actions();
+    world.detach_by_hand("i1", "v");
+    assert_eq!(left_because(&mut world), Some(Wait::RepairLimit("v".into())));
+    world.within(minutes(55), is_healed);
+}
+
+#[test]
+fn restarts_reach_only_so_many_nodes_in_ten_minutes() {
+    let mut setup = restarting(Mode::Controller);
+    setup.policy.max_forced_nodes = 1;
+    let mut world = base(setup);
+    world.start_pod("q", "n2", &["w"]);
+    world.run(minutes(2));
+    world.detach_by_hand("i1", "v");
+    world.detach_by_hand("i2", "w");
+    world.run(minutes(10));
+    assert_eq!(deletions(&world), 1);
+    world.within(minutes(1), |w| deletions(w) == 2);
+}
+
+#[test]
+fn an_unmount_that_hangs_ends_the_taint_after_ten_minutes_and_says_so() {
+    let mut world = one_node(restarting(Mode::Controller));
+    world.set_unmounts_stuck("i1", true);
+    world.detach_by_hand("i1", "v");
+    world.within(seconds(35), |w| w.marks("n1").has_restart_taint);
+    world.throughout(seconds(595), |w| w.marks("n1").has_restart_taint);
+    world.within(seconds(10), |w| w.recovery_events("PodRestartTimedOut").len() == 1);
+}
+
+#[test]
+fn the_taint_stays_while_another_attachment_shows_a_wrong_device() {
+    let mut world = one_node(restarting(Mode::Monitor));
+    mount(&mut world, "bare", "w");
+    world.edit_pod_traits("bare", |it| it.owner = Owner::None);
+    world.swap_by_hand("i1", "v", "w");
+    world.within(seconds(35), |w| deletions(w) == 1);
+    world.throughout(minutes(15), |w| w.marks("n1").has_restart_taint);
+    assert_eq!(world.recovery_wait("n1", Part::Restart), Some(Wait::WrongDevice("w".into())));
+    world.delete_pod("bare");
+    world.within(minutes(1), is_healed);
+}
+
+#[test]
+fn no_pod_is_deleted_on_a_node_that_is_not_ready() {
+    let mut world = one_node(restarting(Mode::Controller));
+    world.set_partitioned("i1", true);
+    world.run(minutes(1));
+    world.detach_by_hand("i1", "v");
+    assert_eq!(left_because(&mut world), Some(Wait::NodeNotReady));
+}
