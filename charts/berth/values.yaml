@@ -5,6 +5,20 @@ confirmLeavingMode: ""
 
 # Taint a node out-of-service when it is not Ready and its machine is stopped.
 fenceNodes: false
+# Ends a pod's outage without a person. Read docs/recovery.md first: each part deletes pods.
+recovery:
+  # Force-delete the pods that hold volumes on a silent node whose machine is stopped.
+  fastFailover: false
+  # Replace the pods whose mounted disk vanished or moved.
+  restartBrokenPods: false
+  # Power off a machine that runs and has been silent for this long, such as 2m. At least 30s.
+  powerOffUnresponsiveAfter: ""
+  # A label selector. Empty selects every node outside the control plane.
+  powerOffNodeSelector: ""
+  maxPoweredOffNodes: 1
+  # Berth deletes only pods that are in these namespaces and match this label selector. Empty admits all.
+  namespaces: []
+  podSelector: ""
 # Time between two checks of every attachment against the cloud.
 syncPeriod: 30s
 # Where the stock attachers of the AWS and Azure drivers keep their Leases.

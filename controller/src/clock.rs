@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use berth_state::Time;
 use tokio::time::Instant;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Clock {
     origin: Instant,
     origin_time: Time,
@@ -22,11 +23,13 @@ impl Clock {
         self.origin_time + self.origin.elapsed()
     }
 
+    pub(crate) fn instant_of(&self, time: Time) -> Instant {
+        self.origin + time.since(self.origin_time)
+    }
+
     pub(crate) async fn reach(&self, deadline: Option<Time>) {
         match deadline {
-            Some(time) => {
-                tokio::time::sleep_until(self.origin + time.since(self.origin_time)).await
-            }
+            Some(time) => tokio::time::sleep_until(self.instant_of(time)).await,
             None => std::future::pending().await,
         }
     }

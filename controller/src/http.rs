@@ -12,12 +12,11 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use berth_state::Summary;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::cluster::contact::Contacts;
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Summaries};
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -25,7 +24,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 /// A question for the task that owns the engine.
 pub(crate) enum Probe {
     IsSynced(oneshot::Sender<bool>),
-    Summary(oneshot::Sender<Summary>),
+    Summary(oneshot::Sender<Summaries>),
 }
 
 #[derive(Clone)]

@@ -3,13 +3,15 @@
 use std::fmt::Display;
 use std::io::IsTerminal;
 
-use berth_state::{Direction, Measurement, Notice, Role, Subject};
+use berth_state::{Direction, Measurement, Role, Subject};
 use tracing::level_filters::LevelFilter;
 use tracing::{debug, info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
+
+use crate::cluster::events::Entry;
 
 /// What the API server allows in the note of an event.
 const MAX_TEXT_BYTES: usize = 1024;
@@ -56,17 +58,19 @@ pub(crate) fn shortened(text: impl Display) -> String {
     format!("{}…{}", &text[..head], &text[tail..])
 }
 
-pub(crate) fn notice(Notice { subject, note }: &Notice, text: &str) {
+pub(crate) fn event(Entry { subject, reason, is_warning, message }: &Entry) {
     let about = match subject {
         Subject::Pod(pod) => format!("pod/{}", pod.name),
         Subject::Pv(name, _) => format!("pv/{name}"),
         Subject::Node(name, _) => format!("node/{name}"),
         Subject::Attachment(name, _) => format!("volumeattachment/{name}"),
     };
-    if note.is_warning() {
-        warn!(about, reason = note.reason(), "{text}");
+    if *is_warning {
+        warn!(about, reason, "{message}");
+    } else if matches!(subject, Subject::Node(..)) {
+        info!(about, reason, "{message}");
     } else {
-        debug!(about, reason = note.reason(), "{text}");
+        debug!(about, reason, "{message}");
     }
 }
 

@@ -10,6 +10,7 @@ mod election;
 mod http;
 mod logging;
 mod metrics;
+mod recovery;
 mod run;
 
 use std::process::ExitCode;

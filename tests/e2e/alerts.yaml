@@ -213,3 +213,97 @@ tests:
       - eval_time: 30m
         alertname: BerthCloudThrottled
         exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_silent_nodes', values: '2x60'}
+      - {series: 'berth_heard_nodes', values: '2x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthMostNodesSilent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: At least half of the nodes are silent, so Berth powers no machine off.
+              runbook_url: docs/operations.md#berthmostnodessilent
+  - interval: 1m
+    input_series:
+      - {series: 'berth_silent_nodes', values: '2x60'}
+      - {series: 'berth_heard_nodes', values: '3x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthMostNodesSilent
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_powered_off_nodes', values: '0x60'}
+      - {series: 'berth_recovery_acts_total{act="power-off"}', values: '0x25 1x35'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthMachinePoweredOff
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Berth has powered off a machine that no longer answered.
+              runbook_url: docs/operations.md#berthmachinepoweredoff
+  - interval: 1m
+    input_series:
+      - {series: 'berth_powered_off_nodes', values: '0x60'}
+      - {series: 'berth_recovery_acts_total{act="power-off"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthMachinePoweredOff
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_recovery_waiting_nodes{part="p",reason="wrong-device"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthRecoveryHeld
+        exp_alerts:
+          - exp_labels: {severity: critical, part: p, reason: wrong-device}
+            exp_annotations:
+              summary: Recovery cannot end a pod's outage by itself.
+              runbook_url: docs/operations.md#berthrecoveryheld
+  - interval: 1m
+    input_series:
+      - {series: 'berth_recovery_waiting_nodes{part="p",reason="paused"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthRecoveryHeld
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_recovery_acts_total{act="restart-pod"}', values: '0x25 1x35'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthPodRestarted
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Berth has replaced a pod whose disk vanished or moved while it was mounted.
+              runbook_url: docs/operations.md#berthpodrestarted
+  - interval: 1m
+    input_series:
+      - {series: 'berth_recovery_acts_total{act="restart-pod"}', values: '1x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthPodRestarted
+        exp_alerts: []
+  - interval: 1m
+    input_series:
+      - {series: 'berth_recovery_acts_total{act="restart-timeout"}', values: '0x25 1x35'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthPodRestartTimedOut
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A node did not unmount a dead mount, so its next pod may get it.
+              runbook_url: docs/operations.md#berthpodrestarttimedout
+  - interval: 1m
+    input_series:
+      - {series: 'berth_recovery_acts_total{act="restart-timeout"}', values: '0x60'}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: BerthPodRestartTimedOut
+        exp_alerts: []

@@ -91,3 +91,40 @@ groups:
         annotations:
           summary: The cloud has been throttling Berth for a quarter of an hour.
           runbook_url: docs/operations.md#berthcloudthrottled
+      - alert: BerthMostNodesSilent
+        expr: >-
+          max(berth_silent_nodes > 0 and berth_silent_nodes >= berth_heard_nodes)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: At least half of the nodes are silent, so Berth powers no machine off.
+          runbook_url: docs/operations.md#berthmostnodessilent
+      - alert: BerthMachinePoweredOff
+        expr: >-
+          max(berth_powered_off_nodes) > 0 or sum(increase(berth_recovery_acts_total{act="power-off"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Berth has powered off a machine that no longer answered.
+          runbook_url: docs/operations.md#berthmachinepoweredoff
+      - alert: BerthRecoveryHeld
+        expr: >-
+          sum by (part, reason) (berth_recovery_waiting_nodes{reason!~"paused|not-silent-long-enough|unmounting"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Recovery cannot end a pod's outage by itself.
+          runbook_url: docs/operations.md#berthrecoveryheld
+      - alert: BerthPodRestarted
+        expr: >-
+          sum(increase(berth_recovery_acts_total{act="restart-pod"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Berth has replaced a pod whose disk vanished or moved while it was mounted.
+          runbook_url: docs/operations.md#berthpodrestarted
+      - alert: BerthPodRestartTimedOut
+        expr: >-
+          sum(increase(berth_recovery_acts_total{act="restart-timeout"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A node did not unmount a dead mount, so its next pod may get it.
+          runbook_url: docs/operations.md#berthpodrestarttimedout

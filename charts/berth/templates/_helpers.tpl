@@ -55,6 +55,42 @@ gce: external-attacher-leader-pd-csi-storage-gke-io
 - --attacher-lease-namespace={{ .Values.attacherLeaseNamespace }}
 {{- if .Values.gce.enabled }},pd.csi.storage.gke.io={{ .Values.gce.attacherLeaseNamespace }}{{ end }}
 {{ include "berth.cloudArgs" . }}
+{{- include "berth.recoveryArgs" . }}
+{{- end }}
+
+{{/* An upgrade with --reuse-values may lack all of `recovery`, or any part of it. */}}
+{{- define "berth.recoveryArgs" -}}
+{{- with .Values.recovery }}
+{{- $flags := dict
+  "fast-failover" .fastFailover
+  "restart-broken-pods" .restartBrokenPods
+  "power-off-unresponsive-after" .powerOffUnresponsiveAfter
+  "power-off-node-selector" .powerOffNodeSelector
+  "recovery-namespaces" (join "," .namespaces)
+  "recovery-pod-selector" .podSelector }}
+{{- range $flag, $value := $flags }}
+{{- if $value }}
+- {{ printf "--%s=%v" $flag $value | quote }}
+{{- end }}
+{{- end }}
+{{- if and .powerOffUnresponsiveAfter (hasKey . "maxPoweredOffNodes") }}
+- --max-powered-off-nodes={{ int .maxPoweredOffNodes }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "berth.taintsNodes" -}}
+{{- if or .Values.fenceNodes (.Values.recovery).fastFailover (.Values.recovery).restartBrokenPods }}true{{ end }}
+{{- end }}
+
+{{/* Whether a node has one of Berth's marks, or may get one from a replica that is being replaced. */}}
+{{- define "berth.hasTaintsToLift" -}}
+{{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace (include "berth.fullname" .) }}
+{{- dig "metadata" "annotations" "berth/taints-nodes" "" $installed }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- if dig "metadata" "annotations" "berth/recovery" "" . }}true{{ end }}
+{{- range .spec.taints }}{{ if eq (toString .value) "berth" }}true{{ end }}{{ end }}
+{{- end }}
 {{- end }}
 
 {{- define "berth.cloudArgs" -}}

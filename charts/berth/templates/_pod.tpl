@@ -57,6 +57,9 @@ securityContext:
   capabilities: {drop: [ALL]}
 terminationMessagePolicy: FallbackToLogsOnError
 env:
+  {{- if (.Values.recovery).powerOffUnresponsiveAfter }}
+  - {name: BERTH_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+  {{- end }}
   {{- if include "berth.hasGceCredentials" . }}
   - {name: GOOGLE_APPLICATION_CREDENTIALS, value: /var/run/secrets/gce/credentials.json}
   {{- end }}

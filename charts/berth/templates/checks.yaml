@@ -21,8 +21,11 @@
 {{- if not $values.image.repository }}
   {{- fail "No image of Berth is published. Build and push one (docs/install.md), and set image.repository." }}
 {{- end }}
-{{- if and (not (include "berth.cloudNames" .)) (or (ne $values.mode "controller") $values.fenceNodes) }}
-  {{- fail "Monitor mode, attacher mode and fenceNodes need a cloud. Set aws.enabled=true, azure.enabled=true or gce.enabled=true." }}
+{{- if and (not (include "berth.cloudNames" .)) (or (ne $values.mode "controller") (include "berth.taintsNodes" .)) }}
+  {{- fail "Monitor mode, attacher mode, fenceNodes and recovery need a cloud. Set aws.enabled=true, azure.enabled=true or gce.enabled=true." }}
+{{- end }}
+{{- if and ($values.recovery).powerOffUnresponsiveAfter (not $values.recovery.fastFailover) }}
+  {{- fail "recovery.powerOffUnresponsiveAfter needs recovery.fastFailover=true, which moves the pods once the machine is off." }}
 {{- end }}
 {{- if and (not $values.serviceAccount.create) (not $values.serviceAccount.name) }}
   {{- fail "With serviceAccount.create=false, set serviceAccount.name." }}
@@ -31,8 +34,8 @@
   {{- fail "aws.roleArn, azure.workloadIdentity and gce.workloadIdentity annotate the service account that the chart makes. Set serviceAccount.create=true, or annotate your own." }}
 {{- end }}
 {{- range $values.extraArgs }}
-  {{- if regexMatch "^--(mode|fence-nodes|cloud-provider|leader-elect|leader-elect-resource-name|leader-elect-resource-namespace|attacher-lease-namespace)(=|$)" . }}
-    {{- fail (printf "The chart grants rights to match its own values, so remove %s from extraArgs and set mode, fenceNodes, attacherLeaseNamespace or a cloud's enabled." .) }}
+  {{- if regexMatch "^--(mode|fence-nodes|fast-failover|restart-broken-pods|power-off-unresponsive-after|cloud-provider|leader-elect|leader-elect-resource-name|leader-elect-resource-namespace|attacher-lease-namespace)(=|$)" . }}
+    {{- fail (printf "The chart grants rights to match its own values, so remove %s from extraArgs and set mode, fenceNodes, recovery, attacherLeaseNamespace or a cloud's enabled." .) }}
   {{- end }}
 {{- end }}
 

@@ -5,6 +5,9 @@ metadata:
   annotations:
     berth/mode: {{ .Values.mode }}
     berth/clouds: {{ include "berth.cloudNames" . | quote }}
+    {{- with include "berth.taintsNodes" . }}
+    berth/taints-nodes: {{ quote . }}
+    {{- end }}
     {{- with .Values.confirmLeavingMode }}
     berth/confirmed-leaving: {{ quote . }}
     {{- end }}

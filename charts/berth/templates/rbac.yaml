@@ -1,5 +1,6 @@
 {{- $clouds := include "berth.clouds" . | fromYaml }}
 {{- $acts := ne .Values.mode "monitor" }}
+{{- $recovery := .Values.recovery | default dict }}
 {{- $name := printf "%s:%s" .Release.Namespace (include "berth.fullname" .) }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" (include "berth.serviceAccount" .) "namespace" .Release.Namespace) }}
 {{- if .Values.serviceAccount.create }}
@@ -45,8 +46,14 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [create]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
-  {{- if .Values.fenceNodes }}
+  {{- if or (include "berth.taintsNodes" .) (include "berth.hasTaintsToLift" .) }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  {{- end }}
+  {{- if or $recovery.fastFailover $recovery.restartBrokenPods }}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  {{- end }}
+  {{- if $recovery.fastFailover }}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -85,6 +92,28 @@ metadata:
   labels:
     {{- include "berth.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $name }}}
+subjects: {{ toJson $subjects }}
+{{- end }}
+{{- if $recovery.fastFailover }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}:node-leases
+  namespace: kube-node-lease
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}:node-leases
+  namespace: kube-node-lease
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ print $name ":node-leases" | quote }}}
 subjects: {{ toJson $subjects }}
 {{- end }}
 {{- with include "berth.azureDriverSecret" . }}

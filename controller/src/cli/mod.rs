@@ -2,18 +2,20 @@
 
 mod namespaces;
 mod queries;
+mod recovery;
 mod run;
 pub(crate) mod values;
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use berth_state::Mode;
+use berth_state::{LeaseName, Mode};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser};
 
 pub(crate) use namespaces::DriverNamespaces;
 pub(crate) use queries::{CheckFlags, ExplainFlags, Output, QueryFlags, Target};
+pub(crate) use recovery::RecoveryFlags;
 pub(crate) use run::{ElectionFlags, RunFlags};
 
 /// A Kubernetes attach/detach controller that asks the cloud what is really attached.
@@ -79,6 +81,10 @@ impl LeaseFlags {
     pub(crate) fn name_in(&self, mode: Mode) -> &str {
         let default = if mode == Mode::Monitor { "berth-monitor" } else { "berth" };
         self.leader_elect_resource_name.as_deref().unwrap_or(default)
+    }
+
+    pub(crate) fn full_name_in(&self, mode: Mode) -> LeaseName {
+        LeaseName::new(format!("{}/{}", self.leader_elect_resource_namespace, self.name_in(mode)))
     }
 }
 
@@ -146,8 +152,9 @@ mod tests {
     #[test]
     fn the_defaults_are_the_policys() {
         let flags = run(&[]);
-        assert_eq!(flags.behaviour.policy(), Policy::default());
+        assert_eq!(flags.policy(), Policy::default());
         assert_eq!(flags.clouds.budget(), berth_provider::BudgetSettings::default());
+        assert_eq!(flags.recovery_settings(), berth_state::recovery::Settings::default());
         assert!(flags.election.leader_elect);
         assert_eq!(flags.process.http_endpoint, None);
     }
@@ -162,12 +169,21 @@ mod tests {
             "Attacher",
             "--attach-detach-reconcile-sync-period=1m30s",
         ]);
-        let policy = flags.behaviour.policy();
+        let policy = flags.policy();
         assert!(!flags.election.leader_elect && policy.fence_nodes);
         assert_eq!(
             (policy.mode, policy.sync_period),
             (Mode::Attacher, Some(Duration::from_secs(90)))
         );
+    }
+
+    #[test]
+    fn fast_failover_includes_the_fence_and_empty_lists_narrow_nothing() {
+        let flags = run(&["--fast-failover", "--recovery-namespaces=", "--recovery-pod-selector="]);
+        let settings = flags.recovery_settings();
+        assert!(flags.policy().fence_nodes && settings.fast_failover);
+        assert!(settings.namespaces.is_empty() && settings.pod_selector.is_none());
+        assert_eq!(run(&["--recovery-namespaces=a, b"]).recovery_settings().namespaces.len(), 2);
     }
 
     #[test]

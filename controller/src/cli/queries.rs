@@ -3,7 +3,7 @@
 use berth_state::Mode;
 use clap::Args;
 
-use super::{ClusterFlags, LeaseFlags, values};
+use super::{ClusterFlags, LeaseFlags, RecoveryFlags, values};
 use crate::clouds::CloudFlags;
 
 #[derive(Args, Debug)]
@@ -60,6 +60,8 @@ pub(crate) struct CheckFlags {
     #[arg(long)]
     pub fence_nodes: bool,
 
+    #[command(flatten)]
+    pub recovery: RecoveryFlags,
     #[command(flatten)]
     pub query: QueryFlags,
 }

@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use berth_state::recovery::Settings;
 use berth_state::{Mode, Policy};
 use clap::Args;
 use tracing::level_filters::LevelFilter;
 
-use super::{ClusterFlags, LeaseFlags, values};
+use super::{ClusterFlags, LeaseFlags, RecoveryFlags, values};
 use crate::clouds::CloudFlags;
 use crate::logging;
 
@@ -16,7 +17,9 @@ pub(crate) struct RunFlags {
     #[command(flatten)]
     pub cluster: ClusterFlags,
     #[command(flatten)]
-    pub behaviour: BehaviourFlags,
+    behaviour: BehaviourFlags,
+    #[command(flatten)]
+    recovery: RecoveryFlags,
     #[command(flatten)]
     pub election: ElectionFlags,
     #[command(flatten)]
@@ -27,11 +30,11 @@ pub(crate) struct RunFlags {
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Behaviour")]
-pub(crate) struct BehaviourFlags {
+struct BehaviourFlags {
     /// controller replaces the stock attach/detach controller and attacher; attacher replaces only
     /// the attacher; monitor only verifies and reports
     #[arg(long, default_value = "controller", value_parser = values::mode)]
-    pub mode: Mode,
+    mode: Mode,
 
     /// Time between two checks of every attachment against the cloud
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::period)]
@@ -58,7 +61,7 @@ pub(crate) struct BehaviourFlags {
     #[arg(long)]
     recover_dangling: bool,
 
-    /// The most nodes to fence in ten minutes, and separately the most to detach from on a timeout
+    /// The most nodes to fence in ten minutes, and separately the most to detach from on a timeout and to restart pods on
     #[arg(long, value_name = "COUNT", default_value_t = Policy::default().max_forced_nodes)]
     max_forced_nodes: usize,
 }
@@ -111,7 +114,9 @@ pub(crate) struct ProcessFlags {
 impl RunFlags {
     /// Finds contradictions between flags that are each valid alone.
     pub(super) fn contradiction(&self) -> Option<&'static str> {
-        let (behaviour, election) = (&self.behaviour, &self.election);
+        let (behaviour, recovery, election) = (&self.behaviour, &self.recovery, &self.election);
+        let powers_off = recovery.power_off_unresponsive_after.is_some();
+        let is_in_a_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let has_cloud = !self.clouds.enabled().is_empty();
         let rules = [
             (
@@ -131,25 +136,40 @@ impl RunFlags {
                 "--fence-nodes needs a --cloud-provider to ask whether a machine is stopped",
             ),
             (
+                has_cloud || !(recovery.fast_failover || recovery.restart_broken_pods),
+                "--fast-failover and --restart-broken-pods need a --cloud-provider, since they act only on the cloud's word",
+            ),
+            (
+                recovery.fast_failover || !powers_off,
+                "--power-off-unresponsive-after needs --fast-failover, which moves the pods once the machine is off",
+            ),
+            (
+                recovery.node_name.is_some() || !(powers_off && is_in_a_pod),
+                "--power-off-unresponsive-after needs --node-name in a pod, so that Berth never powers off its own node. Set BERTH_NODE_NAME from spec.nodeName",
+            ),
+            (
                 !(behaviour.force_detach_running && behaviour.disable_force_detach_on_timeout),
                 "--force-detach-running and --disable-force-detach-on-timeout contradict each other",
             ),
         ];
         rules.into_iter().find_map(|(holds, message)| (!holds).then_some(message))
     }
-}
 
-impl BehaviourFlags {
     pub(crate) fn policy(&self) -> Policy {
+        let behaviour = &self.behaviour;
         Policy {
-            mode: self.mode,
-            sync_period: (!self.disable_attach_detach_reconcile_sync)
-                .then_some(self.attach_detach_reconcile_sync_period),
-            force_detach_on_timeout: !self.disable_force_detach_on_timeout,
-            force_detach_running: self.force_detach_running,
-            fence_nodes: self.fence_nodes,
-            recover_dangling: self.recover_dangling,
-            max_forced_nodes: self.max_forced_nodes,
+            mode: behaviour.mode,
+            sync_period: (!behaviour.disable_attach_detach_reconcile_sync)
+                .then_some(behaviour.attach_detach_reconcile_sync_period),
+            force_detach_on_timeout: !behaviour.disable_force_detach_on_timeout,
+            force_detach_running: behaviour.force_detach_running,
+            fence_nodes: behaviour.fence_nodes || self.recovery.fast_failover,
+            recover_dangling: behaviour.recover_dangling,
+            max_forced_nodes: behaviour.max_forced_nodes,
         }
+    }
+
+    pub(crate) fn recovery_settings(&self) -> Settings {
+        self.recovery.settings(self.election.leases.full_name_in(self.behaviour.mode))
     }
 }

@@ -1,14 +1,24 @@
-//! A PersistentVolume's node affinity, judged as kubelet judges it before a mount.
+//! Node affinity, judged as the scheduler and kubelet judge it.
 
 use serde_json::Value;
 
-use crate::commands::raw::{items, text};
+use super::raw::{items, text};
+
+pub(crate) fn admits(pv: &Value, node: &Value) -> bool {
+    selects(&pv["spec"]["nodeAffinity"]["required"], node)
+}
+
+pub(crate) fn pod_admits(pod: &Value, node: &Value) -> bool {
+    let (spec, labels) = (&pod["spec"], &node["metadata"]["labels"]);
+    let required = "requiredDuringSchedulingIgnoredDuringExecution";
+    spec["nodeSelector"].as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value)
+        && selects(&spec["affinity"]["nodeAffinity"][required], node)
+}
 
 /// Terms are ORed, and an empty term matches nothing.
-pub(super) fn admits(pv: &Value, node: &Value) -> bool {
-    let required = &pv["spec"]["nodeAffinity"]["required"];
-    required.is_null()
-        || items(&required["nodeSelectorTerms"]).any(|term| matches_term(term, &node["metadata"]))
+fn selects(selector: &Value, node: &Value) -> bool {
+    selector.is_null()
+        || items(&selector["nodeSelectorTerms"]).any(|term| matches_term(term, &node["metadata"]))
 }
 
 fn matches_term(term: &Value, node: &Value) -> bool {

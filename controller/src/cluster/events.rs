@@ -3,27 +3,50 @@
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use berth_state::{Notice, Subject};
+use berth_state::{Notice, Subject, Uid, recovery};
 use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::api::{Request, escape};
 use super::requests::{Requests, timestamp};
+use crate::logging::{printable, shortened};
 
 pub(crate) const QUEUE: usize = 10_000;
 /// The stock controller's name, which dashboards and alerts select on.
 const COMPONENT: &str = "attachdetach-controller";
 
-pub(crate) async fn run(
-    Requests { api, authority }: Requests,
-    mut notices: mpsc::Receiver<(Notice, String)>,
-) {
+/// One event, which is also a line of the log.
+pub(crate) struct Entry {
+    pub subject: Subject,
+    pub reason: &'static str,
+    pub is_warning: bool,
+    pub message: String,
+}
+
+impl Entry {
+    pub(crate) fn of_engine(Notice { subject, note }: Notice, message: &str) -> Self {
+        let message = printable(&shortened(message));
+        Self { subject, reason: note.reason(), is_warning: note.is_warning(), message }
+    }
+
+    pub(crate) fn of_recovery(notice: &recovery::Notice) -> Self {
+        let (note, node) = (&notice.note, &notice.node);
+        // Kubelet's events have the node's name for a UID too.
+        let uid = || notice.node_uid.clone().unwrap_or_else(|| Uid::new(node.as_str()));
+        let subject =
+            note.pod().cloned().map_or_else(|| Subject::Node(node.clone(), uid()), Subject::Pod);
+        let message = printable(&shortened(notice));
+        Self { subject, reason: note.reason(), is_warning: note.is_warning(), message }
+    }
+}
+
+pub(crate) async fn run(Requests { api, authority }: Requests, mut entries: mpsc::Receiver<Entry>) {
     let backoff =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(4);
     let mut last_complaint = None;
-    while let Some((notice, message)) = notices.recv().await {
-        let (namespace, event) = event_for(&notice, &message);
+    while let Some(entry) = entries.recv().await {
+        let (namespace, event) = event_for(&entry);
         let path = format!("/api/v1/namespaces/{}/events", escape(namespace));
         let write = || {
             api.call(Request::json(Method::POST, path.clone(), event.clone()), || {
@@ -50,7 +73,7 @@ pub(crate) async fn run(
     }
 }
 
-fn event_for<'a>(Notice { subject, note }: &'a Notice, message: &str) -> (&'a str, Value) {
+fn event_for(Entry { subject, reason, is_warning, message }: &Entry) -> (&str, Value) {
     let (api_version, kind, namespace, name, uid) = match subject {
         Subject::Pod(pod) => ("v1", "Pod", Some(&*pod.name.namespace), &*pod.name.name, &pod.uid),
         Subject::Pv(name, uid) => ("v1", "PersistentVolume", None, name.as_str(), uid),
@@ -64,8 +87,8 @@ fn event_for<'a>(Notice { subject, note }: &'a Notice, message: &str) -> (&'a st
     let event = json!({
         "metadata": {"name": format!("{stem}.{:x}", now.as_nanosecond())},
         "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
-        "type": if note.is_warning() { "Warning" } else { "Normal" },
-        "reason": note.reason(),
+        "type": if *is_warning { "Warning" } else { "Normal" },
+        "reason": reason,
         "message": message,
         "source": {"component": COMPONENT},
         "reportingComponent": "berth",

@@ -4,8 +4,11 @@ use berth_state::DriverName;
 
 pub(crate) const NODE_ID_ANNOTATION: &str = "csi.alpha.kubernetes.io/node-id";
 pub(crate) const RECORD_ANNOTATION: &str = "berth/attachment";
+pub(crate) const RECOVERY_ANNOTATION: &str = "berth/recovery";
+pub(crate) const FENCED_BY_ANNOTATION: &str = "berth/fenced-by";
+pub(crate) const RESTART_TAINT: &str = "berth/restarting-pods";
 pub(crate) const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
-/// The taint's value when Berth put it there.
+/// A taint's value when Berth put it there.
 pub(crate) const OWN_TAINT_VALUE: &str = "berth";
 
 /// On VolumeAttachments and PersistentVolumes.

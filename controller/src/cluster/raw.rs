@@ -1,16 +1,16 @@
 //! Whole API objects as JSON, for the few facts that the engine does not keep.
 
-use berth_state::Time;
+use berth_state::{LabelSelector, Time};
 use http::StatusCode;
 use serde_json::Value;
 
-use crate::cluster::api::{Api, Error, REQUEST_TIMEOUT, Request, escape};
-use crate::cluster::pager::Pager;
+use super::api::{Api, Error, REQUEST_TIMEOUT, Request, escape};
+use super::pager::Pager;
 
-pub(super) use crate::cluster::pager::Selector;
+pub(crate) use super::pager::Selector;
 
 /// `Null` if there is no such object.
-pub(super) async fn get(api: &Api, path: String) -> Result<Value, Error> {
+pub(crate) async fn get(api: &Api, path: String) -> Result<Value, Error> {
     match api.call_now(Request::get(path), REQUEST_TIMEOUT).await {
         Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(Value::Null),
         result => Ok(serde_json::from_slice(&result?)?),
@@ -18,7 +18,7 @@ pub(super) async fn get(api: &Api, path: String) -> Result<Value, Error> {
 }
 
 /// Keeps only what `pick` takes from each object, since anyone who makes pods can make them large.
-pub(super) async fn list<T>(
+pub(crate) async fn list<T>(
     api: &Api,
     collection: &str,
     selector: Selector<'_>,
@@ -37,29 +37,45 @@ pub(super) async fn list<T>(
 }
 
 /// Asks for a list of one, because Berth's own role may list objects that it may not get.
-pub(super) async fn find(api: &Api, collection: &str, name: &str) -> Result<Option<Value>, Error> {
-    let name = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-    let named = format!("metadata.name={name}");
-    Ok(list(api, collection, Selector::Fields(&named), Some).await?.pop())
+pub(crate) async fn find(api: &Api, collection: &str, name: &str) -> Result<Option<Value>, Error> {
+    Ok(list(api, collection, Selector::Fields(&named(name)), Some).await?.pop())
 }
 
-pub(super) fn pods_in(namespace: &str) -> String {
+/// As [`find`], if the object also matches the selector. This one waits its turn among the writes.
+pub(crate) async fn find_selected(
+    api: &Api,
+    collection: &str,
+    name: &str,
+    selector: Option<&LabelSelector>,
+) -> Result<Option<Value>, Error> {
+    let labels = escape(selector.map_or("", LabelSelector::as_str));
+    let path =
+        format!("{collection}?fieldSelector={}&labelSelector={labels}", escape(&named(name)));
+    let list: Value = serde_json::from_slice(&api.call(Request::get(path), || true).await?)?;
+    Ok(items(&list["items"]).next().cloned())
+}
+
+fn named(name: &str) -> String {
+    format!("metadata.name={}", name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
+}
+
+pub(crate) fn pods_in(namespace: &str) -> String {
     format!("/api/v1/namespaces/{}/pods", escape(namespace))
 }
 
-pub(super) fn name_of(object: &Value) -> &str {
+pub(crate) fn name_of(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-pub(super) fn text(value: &Value) -> &str {
+pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-pub(super) fn time(value: &Value) -> Option<Time> {
+pub(crate) fn time(value: &Value) -> Option<Time> {
     let seconds = text(value).parse::<jiff::Timestamp>().ok()?.as_second();
     Some(Time::from_unix_seconds(seconds.try_into().ok()?))
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use berth_state::{
-    Attachment, AttachmentName, AttachmentRequest, DriverName, Failure, Node, NodeName,
+    Attachment, AttachmentName, AttachmentRequest, DriverName, Failure, LeaseName, Node, NodeName,
     NodeRequest, PersistentVolume, PvName, Record, Reply, Revision, Source, StatusError, Uid,
+    recovery,
 };
 use bytes::Bytes;
 use http::{Method, StatusCode};
@@ -12,9 +13,10 @@ use serde_json::{Value, json};
 
 use super::api::{self, Api, Request, escape};
 use super::keys::{
-    self, NODE_ID_ANNOTATION, OUT_OF_SERVICE_TAINT, OWN_TAINT_VALUE, RECORD_ANNOTATION,
+    self, FENCED_BY_ANNOTATION, NODE_ID_ANNOTATION, RECORD_ANNOTATION, RECOVERY_ANNOTATION,
 };
 use super::slim::{self, Kind, RESOURCE_EXHAUSTED};
+use super::taints::{self, OwnTaint};
 use crate::election::Authority;
 use crate::logging::shortened;
 
@@ -53,6 +55,7 @@ impl Requests {
         &self,
         name: &NodeName,
         request: NodeRequest,
+        lease: &LeaseName,
     ) -> Reply<NodeName, Node> {
         let path = path_of::<Node>(name.as_str());
         match request {
@@ -69,35 +72,37 @@ impl Requests {
                 let patch = json!({"metadata": metadata, "status": {"volumesAttached": volumes}});
                 reply(self.call(Request::strategic_patch(format!("{path}/status"), patch)).await)
             }
-            NodeRequest::SetFence { at, fenced } => reply(self.set_fence(path, &at, fenced).await),
+            NodeRequest::SetFence { at, fenced } => {
+                let owner = (FENCED_BY_ANNOTATION, fenced.then(|| lease.to_string()));
+                reply(self.set_taints(path, &at, &[(OwnTaint::Fence, fenced)], owner).await)
+            }
         }
     }
 
-    /// Taints are one atomic list, so the others are read first and sent back as they were.
-    async fn set_fence(
+    /// Stores recovery's record, or removes it, with the taints that it calls for.
+    pub(crate) async fn set_record(
+        &self,
+        name: &NodeName,
+        at: &Revision,
+        record: Option<&recovery::Record>,
+    ) -> Reply<NodeName, recovery::Node> {
+        let taints = [
+            (OwnTaint::Failover, record.is_some_and(|it| it.failover.is_some())),
+            (OwnTaint::Restart, record.is_some_and(|it| it.restart.is_some())),
+        ];
+        let annotation = (RECOVERY_ANNOTATION, record.map(|it| json!(it).to_string()));
+        reply(self.set_taints(path_of::<Node>(name.as_str()), at, &taints, annotation).await)
+    }
+
+    async fn set_taints(
         &self,
         path: String,
         at: &Revision,
-        fenced: bool,
+        wanted: &[(OwnTaint, bool)],
+        annotation: (&str, Option<String>),
     ) -> Result<Bytes, api::Error> {
-        let node = self.call(Request::get(path.clone())).await?;
-        let node: Value = serde_json::from_slice(&node)?;
-        let is_own = |taint: &&Value| {
-            taint["key"] == OUT_OF_SERVICE_TAINT && taint["value"] == OWN_TAINT_VALUE
-        };
-        let others = node["spec"]["taints"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|taint| !is_own(taint))
-            .cloned();
-        let own = json!({"key": OUT_OF_SERVICE_TAINT, "value": OWN_TAINT_VALUE, "effect": "NoExecute", "timeAdded": timestamp(jiff::Timestamp::now().as_second())});
-        let taints: Vec<_> = others.chain(fenced.then_some(own)).collect();
-        self.call(Request::strategic_patch(
-            path,
-            json!({"metadata": precondition(at), "spec": {"taints": taints}}),
-        ))
-        .await
+        let node = serde_json::from_slice(&self.call(Request::get(path.clone())).await?)?;
+        self.call(taints::patch(path, &node, at, wanted, annotation)).await
     }
 
     /// The patch names only this finalizer, so it cannot bring back one that another has removed.
@@ -172,11 +177,11 @@ fn attachment_request(name: &AttachmentName, path: String, request: AttachmentRe
     }
 }
 
-fn path_of<K: Kind>(name: &str) -> String {
+pub(crate) fn path_of<K: Kind>(name: &str) -> String {
     format!("{}/{}", K::PATH, escape(name))
 }
 
-fn precondition(at: &Revision) -> Value {
+pub(crate) fn precondition(at: &Revision) -> Value {
     json!({"uid": at.uid, "resourceVersion": at.version.0.to_string()})
 }
 
@@ -210,17 +215,12 @@ pub(crate) fn timestamp(unix_seconds: i64) -> String {
     jiff::Timestamp::from_second(unix_seconds).unwrap_or_default().to_string()
 }
 
-fn reply<K: Kind>(result: Result<Bytes, api::Error>) -> Reply<K::Key, K> {
+pub(crate) fn reply<K: Kind>(result: Result<Bytes, api::Error>) -> Reply<K::Key, K> {
     match result {
         Ok(body) => {
             slim::parse(&body).map_or_else(|error| Reply::Failed(Failure::new(error)), Reply::Done)
         }
-        // A proxy's 404 says nothing about the object; the API server's names it.
-        Err(api::Error::Status { status: StatusCode::NOT_FOUND, message, .. })
-            if message.ends_with("\" not found") =>
-        {
-            Reply::Gone
-        }
+        Err(error) if error.is_not_found() => Reply::Gone,
         Err(error) if error.status() == Some(StatusCode::CONFLICT) => Reply::Conflict,
         // This is the error that a patch gets when it names the UID of an earlier object.
         Err(api::Error::Status { status: StatusCode::UNPROCESSABLE_ENTITY, message, .. })

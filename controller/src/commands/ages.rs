@@ -9,9 +9,9 @@ use berth_state::{
 };
 use serde_json::Value;
 
-use super::raw::{self, Selector, items, text};
 use super::session::Session;
 use super::terminal::with_progress;
+use crate::cluster::raw::{self, Selector, items, text};
 use crate::cluster::slim::Kind;
 
 /// Events about objects that have no namespace are kept here.

@@ -3,9 +3,9 @@
 use berth_state::Mode;
 use k8s_openapi::api::coordination::v1::Lease;
 
-use super::raw::{self, Selector};
 use crate::cli::LeaseFlags;
 use crate::cluster::api::{Api, Error, escape};
+use crate::cluster::raw::{self, Selector};
 use crate::election::LeaderRecord;
 
 const GROUP: &str = "/apis/coordination.k8s.io/v1";

@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::Context;
 use async_trait::async_trait;
 use berth_provider::{BudgetSettings, CallResult, Host, Provider, SecretKey, lock};
+use berth_state::recovery::Settings;
 use berth_state::{
     Attachment, Claim, CsiDriver, CsiNode, DriverName, Event, Failure, Inspection, Node,
-    PersistentVolume, Pod, PodRef, Policy, PvName,
+    PersistentVolume, Pod, PodRef, Policy, PvName, Watch,
 };
 
 use super::leases::{self, Leader};
@@ -16,8 +17,10 @@ use super::terminal::with_progress;
 use crate::cli::QueryFlags;
 use crate::clock::Clock;
 use crate::cluster::api::{self, Api};
+use crate::cluster::messages::EngineKind;
 use crate::cluster::slim::Kind;
 use crate::cluster::{config, secrets, watch};
+use crate::election::LeaderRecord;
 
 pub(super) struct Session {
     pub api: Api,
@@ -29,6 +32,8 @@ pub(super) struct Session {
     /// The Secrets from which the providers took their configuration.
     pub secrets: Vec<SecretKey>,
     pub policy: Policy,
+    /// The leader's, or else with every part off.
+    pub recovery: Settings,
     pub leader: Result<Option<Leader>, api::Error>,
     pub clock: Clock,
 }
@@ -78,14 +83,27 @@ impl Session {
             }
         }
         let leader = leases::leader(&api, &flags.leases).await;
-        let mut policy = match &leader {
-            Ok(Some(leader)) => leader.record.policy.clone(),
-            _ => Policy::default(),
-        };
+        let record = leader.as_ref().ok().and_then(Option::as_ref).map(|it| it.record.clone());
+        let LeaderRecord { mut policy, recovery, .. } = record.unwrap_or_default();
         policy.mode = flags.mode.unwrap_or(policy.mode);
+        let recovery = recovery.unwrap_or_else(|| {
+            let mut settings = Settings::default();
+            settings.lease = flags.leases.full_name_in(policy.mode);
+            settings
+        });
         let clock = Clock::start();
         let secrets = lock(&host.secrets_found).clone();
-        Ok(Self { api, namespace, providers, unusable_clouds, secrets, policy, leader, clock })
+        Ok(Self {
+            api,
+            namespace,
+            providers,
+            unusable_clouds,
+            secrets,
+            policy,
+            recovery,
+            leader,
+            clock,
+        })
     }
 
     pub(super) async fn inspect(&self) -> anyhow::Result<Inspection> {
@@ -110,15 +128,20 @@ impl Session {
         ))
     }
 
-    pub(super) async fn list<K: Kind>(&self) -> anyhow::Result<Vec<Event>> {
-        let mut events = Vec::new();
+    pub(super) async fn list<K: EngineKind>(&self) -> anyhow::Result<Vec<Event>> {
+        Ok(self.changes::<K>().await?.into_iter().map(K::event).collect())
+    }
+
+    /// The steps of one list.
+    pub(super) async fn changes<K: Kind>(&self) -> anyhow::Result<Vec<Watch<K::Key, K>>> {
+        let mut changes = Vec::new();
         let take = |change| {
-            events.push(K::event(change));
+            changes.push(change);
             std::future::ready(())
         };
         let list = watch::list::<K, _>(&self.api, take).await;
         list.with_context(|| format!("cannot list {}s", K::NAME))?;
-        Ok(events)
+        Ok(changes)
     }
 }
 

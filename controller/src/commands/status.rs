@@ -10,17 +10,18 @@ use serde::Serialize;
 use super::ages::Ages;
 use super::broken_mount::BrokenMount;
 use super::comparison::{Answer, Comparison, Extent, compare};
-use super::power;
-use super::raw::{self, Selector, items, name_of, text};
 use super::session::{Session, is_in_namespace};
 use super::terminal::{self, Page, Tone, age};
+use super::{outlook, power};
 use crate::cli::QueryFlags;
+use crate::cluster::raw::{self, Selector, items, name_of, text};
 use crate::cluster::slim::Kind;
 
 #[derive(Serialize)]
 struct Report {
     attachments: Vec<Row>,
     slots: Vec<Slots>,
+    recovery: Vec<outlook::Row>,
     notes: Vec<String>,
 }
 
@@ -57,6 +58,8 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
     let Comparison { answers, missing, .. } =
         compare(&session, &inspection, &pairs, Extent::Pairs).await?;
     let ages = Ages::gather(&session, &inspection).await;
+    let is_shown = |node: &NodeName| namespace.is_none() || nodes.contains(node);
+    let recovery = outlook::on_nodes(&session, &mut inspection, &answers, is_shown).await?;
 
     let mut rows: Vec<_> =
         pairs.iter().map(|pair| row(pair, answers.get(&pair.key), &ages)).collect();
@@ -97,8 +100,12 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
     let notes = notes.into_iter().map(|cause| format!("The cloud could not be asked: {cause}"));
     let missing = missing.iter().map(|(machine, missing)| format!("Machine {machine} {missing}."));
     let notes = missing.chain(notes).collect();
-    terminal::print(flags.output, &Report { attachments: rows, slots, notes }, Report::as_text)
-        .map(|()| 0)
+    terminal::print(
+        flags.output,
+        &Report { attachments: rows, slots, recovery, notes },
+        Report::as_text,
+    )
+    .map(|()| 0)
 }
 
 fn row(pair: &PairReport, answer: Option<&Answer>, ages: &Ages) -> Row {
@@ -206,6 +213,7 @@ impl Report {
             )
         });
         page.table(["NODE", "DRIVER", "USED", "LIMIT"], slots);
+        outlook::draw(&self.recovery, page);
         for note in &self.notes {
             page.gap();
             page.line(Tone::Doubtful, note);

@@ -41,6 +41,11 @@ impl Authority {
         self.holds_lease_of(driver) && !self.grants().standing_down
     }
 
+    /// Recovery takes no driver's lease, since it neither attaches nor detaches.
+    pub(crate) fn may_recover(&self) -> bool {
+        self.is_leader() && !self.grants().standing_down
+    }
+
     pub(crate) fn set_standing_down(&self, standing_down: bool) {
         self.grants().standing_down = standing_down;
     }

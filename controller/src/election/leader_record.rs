@@ -1,5 +1,6 @@
 //! What only the leader knows, left on its Lease for the next leader and the one-shot commands.
 
+use berth_state::recovery::{Restarts, Settings};
 use berth_state::{ForcedNodes, Policy};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,23 @@ const ANNOTATION: &str = "berth/leader";
 #[serde(default)]
 pub(crate) struct LeaderRecord {
     pub policy: Policy,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Settings>,
+    #[serde(flatten)]
+    pub counted: Counted,
+}
+
+/// What counts against a limit, so that a new leader does not start the limits afresh.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Counted {
     pub forced: ForcedNodes,
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts: Restarts,
+}
+
+fn is_default(restarts: &Restarts) -> bool {
+    *restarts == Restarts::default()
 }
 
 impl LeaderRecord {
@@ -48,13 +65,30 @@ mod tests {
         assert_eq!(serde_json::json!(LeaderRecord::on(&lease)), stored);
     }
 
+    #[test]
+    fn the_stored_record_of_recovery_opens_whole() {
+        let recovery = serde_json::json!({
+            "lease": "kube-system/berth", "fastFailover": true, "restartBrokenPods": true,
+            "powerOffAfter": {"secs": 45, "nanos": 0}, "powerOffNodeSelector": "pool=db",
+            "maxPoweredOffNodes": 2, "namespaces": ["prod"], "podSelector": "app", "ownNode": "n3",
+        });
+        let restarts = serde_json::json!({"nodes": {"n1": 1}, "disks": {"vol-1": [1, 2]}});
+        let stored = serde_json::json!({"recovery": recovery, "restarts": restarts});
+        let opened = serde_json::json!(serde_json::from_value::<LeaderRecord>(stored).unwrap());
+        assert_eq!([&opened["recovery"], &opened["restarts"]], [&recovery, &restarts]);
+    }
+
     fn records() -> impl Strategy<Value = LeaderRecord> {
         let nodes = || btree_map(".{0,8}".prop_map(NodeName::new), any::<u64>(), 0..3);
         (any::<(bool, usize)>(), nodes(), nodes()).prop_map(
             |((fence_nodes, max_forced_nodes), fenced, timed_out)| LeaderRecord {
                 // The sync period is not stored.
                 policy: Policy { fence_nodes, max_forced_nodes, ..Policy::default() },
-                forced: ForcedNodes { fenced, timed_out },
+                recovery: Some(Settings::default()),
+                counted: Counted {
+                    forced: ForcedNodes { fenced, timed_out },
+                    ..Counted::default()
+                },
             },
         )
     }

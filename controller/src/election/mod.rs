@@ -8,7 +8,8 @@ mod lease;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_state::{DriverName, Event, ForcedNodes, Input, Mode, Policy};
+use berth_state::recovery::{self, Settings};
+use berth_state::{DriverName, Event, Mode, Policy};
 use futures::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -19,9 +20,10 @@ use self::lease::{Lease, Terms};
 use crate::cli::ElectionFlags;
 use crate::cluster::api::Api;
 use crate::cluster::keys;
+use crate::cluster::messages::Message;
 
 pub(crate) use authority::Authority;
-pub(crate) use leader_record::LeaderRecord;
+pub(crate) use leader_record::{Counted, LeaderRecord};
 pub(crate) use lease::IDENTITY_PREFIX;
 
 /// A standby looks at least this often, so that it takes a released lease within seconds.
@@ -31,6 +33,7 @@ pub(crate) struct Elector {
     authority: Arc<Authority>,
     flags: ElectionFlags,
     policy: Policy,
+    recovery: Settings,
     main: Lease,
     drivers: Vec<DriverLease>,
     complaints: Complaints,
@@ -48,6 +51,7 @@ impl Elector {
         api: &Api,
         flags: &ElectionFlags,
         policy: &Policy,
+        recovery: &Settings,
         drivers: Vec<DriverName>,
         authority: Arc<Authority>,
     ) -> Self {
@@ -86,6 +90,7 @@ impl Elector {
             authority,
             flags: flags.clone(),
             policy: policy.clone(),
+            recovery: recovery.clone(),
             complaints: Complaints::default(),
         }
     }
@@ -95,9 +100,9 @@ impl Elector {
     /// `tried` is set after the first attempt, so that a lone replica lists the cluster only once.
     pub(crate) async fn serve_one_term(
         &mut self,
-        events: &mpsc::Sender<Input>,
+        events: &mpsc::Sender<Message>,
         tried: &watch::Sender<bool>,
-        forced: &watch::Receiver<ForcedNodes>,
+        counted: &watch::Receiver<Counted>,
     ) {
         for driver in &mut self.drivers {
             driver.held = !self.flags.leader_elect;
@@ -115,9 +120,12 @@ impl Elector {
         }
         self.main.record = None;
         let mut renewed = self.campaign(tried).await;
-        let earlier = self.main.stored_record().map(|record| record.forced).unwrap_or_default();
+        let earlier = self.main.stored_record().map(|record| record.counted).unwrap_or_default();
         self.post(earlier.clone());
-        let _ = events.send(Event::ForcedEarlier(earlier).into()).await;
+        let _ = events.send(Event::ForcedEarlier(earlier.forced).into()).await;
+        let _ = events
+            .send(Message::Recovery(recovery::Input::RestartedEarlier(earlier.restarts)))
+            .await;
         info!(lease = self.main.to_string(), "took the lease");
         self.hold_driver_leases(events).await;
         let _ = events.send(Event::Elected.into()).await;
@@ -126,7 +134,7 @@ impl Elector {
             timeout_at(renewed + self.flags.leader_elect_renew_deadline, self.renew(renewed)).await
         {
             renewed = at;
-            self.post(forced.borrow().clone());
+            self.post(counted.borrow().clone());
             self.hold_driver_leases(events).await;
         }
         self.authority.revoke();
@@ -143,8 +151,9 @@ impl Elector {
         }
     }
 
-    fn post(&mut self, forced: ForcedNodes) {
-        self.main.record = Some(LeaderRecord { policy: self.policy.clone(), forced });
+    fn post(&mut self, counted: Counted) {
+        let (policy, recovery) = (self.policy.clone(), Some(self.recovery.clone()));
+        self.main.record = Some(LeaderRecord { policy, recovery, counted });
     }
 
     /// Returns the time at which the successful request was sent.
@@ -199,7 +208,7 @@ impl Elector {
         }
     }
 
-    async fn hold_driver_leases(&mut self, events: &mpsc::Sender<Input>) {
+    async fn hold_driver_leases(&mut self, events: &mpsc::Sender<Message>) {
         let (started, authority) = (Instant::now(), &self.authority);
         let results = join_all(
             self.drivers.iter_mut().map(|driver| driver.lease.hold(|| authority.is_leader())),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_state::{Direction, Role, Summary};
+use berth_state::{Direction, Role, Summary, recovery};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -123,6 +123,28 @@ pub(super) fn of(summary: &Summary, contacts: &Contacts) -> Registry {
         verified.add(driver, cloud.last_good_verification.unwrap_or_default().unix_seconds());
         unverified.add(driver, cloud.unverified_machines);
         dangling.add(driver, cloud.dangling_volumes);
+    }
+    registry
+}
+
+pub(super) fn of_recovery(summary: &recovery::Summary) -> Registry {
+    let mut registry = Registry::default();
+    for (name, help, value) in [
+        ("berth_heard_nodes", "Nodes whose Lease is renewed in time", summary.heard_nodes),
+        ("berth_silent_nodes", "Nodes whose Lease is overdue", summary.silent_nodes),
+        ("berth_recovery_tainted_nodes", "Nodes with a taint of recovery", summary.tainted_nodes),
+        (
+            "berth_powered_off_nodes",
+            "Nodes that count against --max-powered-off-nodes",
+            summary.powered_off_nodes,
+        ),
+    ] {
+        register::<Gauge>(&mut registry, name, help).set(value.try_into().unwrap_or(i64::MAX));
+    }
+    let help = "Nodes on which a part of recovery waits, by reason";
+    let waiting = Gauges(register(&mut registry, "berth_recovery_waiting_nodes", help));
+    for ((_, part), wait) in &summary.waits {
+        waiting.add([("part", part.label()), ("reason", wait.label())], 1);
     }
     registry
 }

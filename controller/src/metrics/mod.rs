@@ -5,6 +5,7 @@ mod gauges;
 use std::fmt;
 
 use berth_provider::CallResult;
+use berth_state::recovery::{self, Note};
 use berth_state::{Direction, Measurement, Summary};
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
@@ -22,6 +23,13 @@ type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 const STOCK_BUCKETS: [f64; 13] =
     [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
 
+/// What the gauges show.
+#[derive(Default)]
+pub(crate) struct Summaries {
+    pub engine: Summary,
+    pub recovery: recovery::Summary,
+}
+
 pub(crate) struct Metrics {
     registry: Registry,
     operations: Histograms,
@@ -30,6 +38,7 @@ pub(crate) struct Metrics {
     disagreements: Family<Labels, Counter>,
     repairs: Family<Labels, Counter>,
     fences: Counter,
+    recovery_acts: Family<Labels, Counter>,
     cloud_calls: Family<Labels, Counter>,
     dropped_events: Counter,
 }
@@ -43,8 +52,15 @@ impl Default for Metrics {
             "Time of attaches, detaches and verifications",
             operations.clone(),
         );
+        let recovery_acts: Family<Labels, Counter> =
+            register(&mut registry, "berth_recovery_acts", "What recovery has done");
+        // An alert on an increase would miss the first act of a counter that starts at 1.
+        Note::ACTS
+            .into_iter()
+            .for_each(|act| drop(recovery_acts.get_or_create(&labels([("act", act)]))));
         Self {
             operations,
+            recovery_acts,
             forced_detaches: register(
                 &mut registry,
                 "attach_detach_controller_attachdetach_controller_forced_detaches",
@@ -131,18 +147,25 @@ impl Metrics {
             .inc();
     }
 
+    pub(crate) fn record_recovery(&self, note: &Note) {
+        if let Some(act) = note.act() {
+            self.recovery_acts.get_or_create(&labels([("act", act)])).inc();
+        }
+    }
+
     pub(crate) fn record_dropped_event(&self) {
         self.dropped_events.inc();
     }
 
     pub(crate) fn encode(
         &self,
-        summary: &Summary,
+        summaries: &Summaries,
         contacts: &Contacts,
     ) -> Result<String, fmt::Error> {
         let mut text = String::new();
         encode_registry(&mut text, &self.registry)?;
-        encode_registry(&mut text, &gauges::of(summary, contacts))?;
+        encode_registry(&mut text, &gauges::of(&summaries.engine, contacts))?;
+        encode_registry(&mut text, &gauges::of_recovery(&summaries.recovery))?;
         encode_eof(&mut text)?;
         Ok(text)
     }
@@ -169,6 +192,17 @@ mod tests {
 
     use super::*;
 
+    fn scrape(waits: Vec<WaitSummary>) -> String {
+        let engine = Summary { waits, ..Summary::default() };
+        let summaries = Summaries { engine, ..Summaries::default() };
+        Metrics::default().encode(&summaries, &Contacts::default()).unwrap()
+    }
+
+    #[test]
+    fn the_counter_of_each_act_of_recovery_starts_at_zero() {
+        assert!(scrape(Vec::new()).contains("berth_recovery_acts_total{act=\"power-off\"} 0"));
+    }
+
     #[test]
     fn a_name_from_the_cluster_stays_inside_its_label() {
         let wait = WaitSummary {
@@ -178,9 +212,7 @@ mod tests {
             wait: Wait::Detaching,
             age: std::time::Duration::from_secs(600),
         };
-        let text = Metrics::default()
-            .encode(&Summary { waits: vec![wait], ..Summary::default() }, &Contacts::default())
-            .unwrap();
+        let text = scrape(vec![wait]);
         assert!(text.contains(r#"berth_stuck_operation_seconds{volume="a\"} 1\nevil{x=\"",node="n",operation="detach",reason="detaching"} 600"#), "{text}");
     }
 
@@ -193,8 +225,7 @@ mod tests {
             wait: Wait::Attaching,
             age: std::time::Duration::from_secs(seconds),
         };
-        let summary = Summary { waits: vec![wait(300), wait(200)], ..Summary::default() };
-        let text = Metrics::default().encode(&summary, &Contacts::default()).unwrap();
+        let text = scrape(vec![wait(300), wait(200)]);
         assert!(text.contains(r#"node="n",operation="attach",reason="attaching"} 300"#), "{text}");
     }
 }

@@ -41,6 +41,7 @@ pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
         api,
         &flags.election,
         &term.policy,
+        &term.recovery,
         term.providers.drivers(),
         authority.clone(),
     );
@@ -106,9 +107,10 @@ async fn prepare_or_keep_trying(
 }
 
 async fn prepare(flags: &RunFlags, probes: &mpsc::Sender<Probe>) -> anyhow::Result<Term> {
-    let policy = flags.behaviour.policy();
+    let (policy, recovery) = (flags.policy(), flags.recovery_settings());
     let api = Api::new(config::load(&flags.cluster).await?, &flags.cluster)?;
     check_credentials(&api).await?;
+    crate::recovery::check_selectors(&api, &recovery).await?;
     let (authority, metrics) = (Arc::new(Authority::default()), Arc::new(Metrics::default()));
     let providers =
         Providers::connect(&flags.clouds, policy.mode, &api, &authority, &metrics).await?;
@@ -116,7 +118,14 @@ async fn prepare(flags: &RunFlags, probes: &mpsc::Sender<Probe>) -> anyhow::Resu
     if let Some(address) = flags.process.http_endpoint {
         crate::http::serve(address, probes.clone(), metrics.clone(), contacts.clone()).await?;
     }
-    Ok(Term { policy, requests: Requests { api, authority }, providers, metrics, contacts })
+    Ok(Term {
+        policy,
+        recovery,
+        requests: Requests { api, authority },
+        providers,
+        metrics,
+        contacts,
+    })
 }
 
 /// Fails only for problems that waiting cannot fix. An API server that is down may come back.

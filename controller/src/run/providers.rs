@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::clouds::CloudFlags;
 use crate::cluster::api::Api;
+use crate::cluster::messages::Message;
 use crate::cluster::secrets;
 use crate::election::Authority;
 use crate::metrics::Metrics;
@@ -37,6 +38,10 @@ impl Host for CloudHost {
 
     fn may_change_cloud(&self) -> bool {
         self.driver.get().is_some_and(|driver| self.authority.may_send_change(driver))
+    }
+
+    fn may_power_off(&self) -> bool {
+        self.authority.may_recover()
     }
 
     fn record_call(&self, call: &'static str, result: CallResult) {
@@ -86,6 +91,10 @@ impl Providers {
         self.0.values().map(|provider| provider.dialect())
     }
 
+    pub(super) fn all(&self) -> BTreeMap<DriverName, Arc<dyn Provider>> {
+        self.0.clone()
+    }
+
     pub(super) fn get(&self, driver: &DriverName) -> Option<Arc<dyn Provider>> {
         self.0.get(driver).cloned()
     }
@@ -95,7 +104,7 @@ pub(super) async fn execute(
     provider: Arc<dyn Provider>,
     driver: DriverName,
     request: CloudRequest,
-    events: mpsc::Sender<Input>,
+    events: mpsc::Sender<Message>,
 ) {
     let event = match request {
         CloudRequest::Apply(batch) => return apply(provider.as_ref(), &batch, &events).await,
@@ -117,7 +126,7 @@ pub(super) async fn execute(
 }
 
 /// Passes on each outcome as it comes, and exactly one for each disk.
-async fn apply(provider: &dyn Provider, batch: &Batch, events: &mpsc::Sender<Input>) {
+async fn apply(provider: &dyn Provider, batch: &Batch, events: &mpsc::Sender<Message>) {
     let mut open: Vec<_> = batch.disks().cloned().collect();
     let (reports, mut reported) = mpsc::channel(open.len().max(1));
     let work = async move {
@@ -129,7 +138,11 @@ async fn apply(provider: &dyn Provider, batch: &Batch, events: &mpsc::Sender<Inp
     };
     let pass_on = async {
         let send = |disk, outcome| {
-            events.send(Input::Outcome { machine: batch.machine.clone(), disk, outcome })
+            events.send(Message::Engine(Input::Outcome {
+                machine: batch.machine.clone(),
+                disk,
+                outcome,
+            }))
         };
         while let Some((disk, outcome)) = reported.recv().await {
             if let Some(index) = open.iter().position(|open| *open == disk) {

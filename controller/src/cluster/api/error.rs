@@ -33,6 +33,11 @@ impl Error {
         }
     }
 
+    /// A proxy's 404 says nothing about the object; the API server's names it.
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Status { status: StatusCode::NOT_FOUND, message, .. } if message.ends_with("\" not found"))
+    }
+
     /// How long a server that is overloaded, or not ready, asks to be left alone.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         match self {

@@ -107,11 +107,9 @@ impl Api {
         }
         // The server times out first, so that a write does not take effect long after Berth stopped
         // waiting.
-        let request = Request {
-            path: format!("{}?timeout={}s", request.path, REQUEST_TIMEOUT.as_secs() - 1),
-            ..request
-        };
-        self.call_now(request, REQUEST_TIMEOUT).await
+        let separator = if request.path.contains('?') { '&' } else { '?' };
+        let path = format!("{}{separator}timeout={}s", request.path, REQUEST_TIMEOUT.as_secs() - 1);
+        self.call_now(Request { path, ..request }, REQUEST_TIMEOUT).await
     }
 
     /// For a request that no pod waits for. Only a few are in the queue at a time, so that they

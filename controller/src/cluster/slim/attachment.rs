@@ -1,8 +1,8 @@
 //! VolumeAttachments.
 
 use berth_state::{
-    Attachment, AttachmentName, Attributes, DriverName, Event, NodeName, PvName, Source, Status,
-    StatusError, Time, Watch,
+    Attachment, AttachmentName, Attributes, DriverName, NodeName, PvName, Source, Status,
+    StatusError, Time,
 };
 use serde::Deserialize;
 
@@ -84,9 +84,5 @@ impl Kind for Attachment {
                 detach_error: status.detach_error.map(error),
             },
         }
-    }
-
-    fn event(change: Watch<AttachmentName, Self>) -> Event {
-        Event::Attachment(change)
     }
 }

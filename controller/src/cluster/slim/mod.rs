@@ -2,6 +2,7 @@
 
 mod attachment;
 mod in_tree;
+mod lease;
 mod node;
 mod pod;
 mod storage;
@@ -9,17 +10,17 @@ mod storage;
 mod tests;
 
 use berth_state::{
-    Event, Failure, NamespacedName, NodeId, NodeName, Object, Revision, Time, Uid, Version, Watch,
+    Failure, LeaseName, NamespacedName, NodeId, NodeName, Object, Revision, Time, Uid, Version,
 };
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::attachment::RESOURCE_EXHAUSTED;
 
-/// A kind of API object, as the engine keeps it.
+/// A kind of API object, as the engine or recovery keeps it.
 pub(crate) trait Kind: Sized + Send + 'static {
     const NAME: &str;
-    /// The collection, across all namespaces.
+    /// The collection that is watched.
     const PATH: &str;
     type Key: Send;
     type Spec: DeserializeOwned + Default;
@@ -27,7 +28,33 @@ pub(crate) trait Kind: Sized + Send + 'static {
 
     fn key(meta: &Meta) -> Self::Key;
     fn slim(meta: Meta, spec: Self::Spec, status: Self::Status) -> Self;
-    fn event(change: Watch<Self::Key, Self>) -> Event;
+}
+
+/// What recovery takes from an object that the engine keeps too.
+pub(crate) trait Extract: Send + 'static {
+    type From: Kind;
+
+    fn extract(
+        meta: &Meta,
+        spec: &<Self::From as Kind>::Spec,
+        status: &<Self::From as Kind>::Status,
+    ) -> Self;
+}
+
+impl<K: Kind, E: Extract<From = K>> Kind for (E, K) {
+    const NAME: &str = K::NAME;
+    const PATH: &str = K::PATH;
+    type Key = K::Key;
+    type Spec = K::Spec;
+    type Status = K::Status;
+
+    fn key(meta: &Meta) -> K::Key {
+        K::key(meta)
+    }
+
+    fn slim(meta: Meta, spec: K::Spec, status: K::Status) -> Self {
+        (E::extract(&meta, &spec, &status), K::slim(meta, spec, status))
+    }
 }
 
 #[derive(Deserialize)]
@@ -71,7 +98,7 @@ pub(crate) struct Meta {
     namespace: String,
     uid: Uid,
     #[serde(deserialize_with = "version")]
-    resource_version: Version,
+    pub resource_version: Version,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
     #[serde(default)]
@@ -98,6 +125,12 @@ struct Annotations {
     force_detach: Option<String>,
     #[serde(rename = "berth/attachment")]
     record: Option<String>,
+    #[serde(rename = "berth/recovery")]
+    recovery: Option<String>,
+    #[serde(rename = "berth/fenced-by")]
+    fenced_by: Option<LeaseName>,
+    #[serde(rename = "berth/power-off")]
+    power_off: Option<String>,
     #[serde(rename = "csi.alpha.kubernetes.io/node-id")]
     node_id: Option<NodeId>,
     #[serde(rename = "volumes.kubernetes.io/controller-managed-attach-detach")]
@@ -112,6 +145,10 @@ struct Labels {
     old_zone: Option<String>,
     #[serde(rename = "topology.kubernetes.io/zone")]
     zone: Option<String>,
+    #[serde(rename = "node-role.kubernetes.io/control-plane")]
+    control_plane: Option<IgnoredAny>,
+    #[serde(rename = "node-role.kubernetes.io/master")]
+    master: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -133,7 +170,7 @@ impl Meta {
     }
 
     /// Any value but a clear "no" pauses, since that is the safer reading.
-    fn is_paused(&self) -> bool {
+    pub(crate) fn is_paused(&self) -> bool {
         let is_no = |value: &str| {
             ["false", "no", "off", "0", ""].iter().any(|no| value.trim().eq_ignore_ascii_case(no))
         };

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use berth_state::{
-    BootId, CsiNode, DriverName, Event, Node, NodeId, NodeName, ProviderId, VolumeName, Watch,
+    BootId, CsiNode, DriverName, Node, NodeId, NodeName, ProviderId, VolumeName, recovery,
 };
 use serde::Deserialize;
 
-use super::{Kind, Meta, Unused};
-use crate::cluster::keys::{OUT_OF_SERVICE_TAINT, OWN_TAINT_VALUE};
+use super::{Extract, Kind, Meta, Unused};
+use crate::cluster::taints::{OwnTaint, Taint};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -16,13 +16,6 @@ pub(crate) struct Spec {
     #[serde(rename = "providerID")]
     provider_id: Option<ProviderId>,
     taints: Vec<Taint>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Taint {
-    key: String,
-    value: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,6 +41,13 @@ struct NodeInfo {
     boot_id: Option<BootId>,
 }
 
+impl NodeInfo {
+    /// The API server gives an empty one until kubelet has reported.
+    fn boot(&self) -> Option<BootId> {
+        self.boot_id.clone().filter(|id| !id.as_str().is_empty())
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Attached {
@@ -68,11 +68,6 @@ impl Kind for Node {
     }
 
     fn slim(meta: Meta, spec: Spec, status: Status) -> Self {
-        let tainted_by = |berth: bool| {
-            spec.taints.iter().any(|taint| {
-                taint.key == OUT_OF_SERVICE_TAINT && (taint.value == OWN_TAINT_VALUE) == berth
-            })
-        };
         Self {
             created: meta.created(),
             managed: meta.annotations.managed.is_some(),
@@ -81,11 +76,10 @@ impl Kind for Node {
                 .iter()
                 .any(|condition| condition.kind == "Ready" && condition.status == "True"),
             paused: meta.is_paused(),
-            out_of_service: tainted_by(false),
-            fenced: tainted_by(true),
+            out_of_service: spec.taints.iter().any(Taint::is_anothers_out_of_service),
+            fenced: OwnTaint::Fence.is_among(&spec.taints),
             provider_id: spec.provider_id,
-            // The API server gives an empty one until kubelet has reported.
-            boot_id: status.node_info.boot_id.filter(|id| !id.as_str().is_empty()),
+            boot_id: status.node_info.boot(),
             attached: status
                 .volumes_attached
                 .into_iter()
@@ -94,9 +88,43 @@ impl Kind for Node {
             in_use: status.volumes_in_use,
         }
     }
+}
 
-    fn event(change: Watch<NodeName, Self>) -> Event {
-        Event::Node(change)
+impl Extract for recovery::Node {
+    type From = Node;
+
+    fn extract(meta: &Meta, spec: &Spec, status: &Status) -> Self {
+        let (annotations, labels, mut node) = (&meta.annotations, &meta.labels, Self::default());
+        node.boot = status.node_info.boot();
+        node.is_paused = meta.is_paused();
+        node.is_control_plane = labels.control_plane.or(labels.master).is_some();
+        // Only a clear "yes" allows the loss of data.
+        node.may_lose_local_data = annotations
+            .power_off
+            .as_deref()
+            .is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
+        node.record = annotations.recovery.as_deref().and_then(|it| serde_json::from_str(it).ok());
+        node.has_failover_taint = OwnTaint::Failover.is_among(&spec.taints);
+        node.has_restart_taint = OwnTaint::Restart.is_among(&spec.taints);
+        node.fenced_by =
+            annotations.fenced_by.clone().filter(|_| OwnTaint::Fence.is_among(&spec.taints));
+        node
+    }
+}
+
+impl Kind for recovery::Node {
+    const NAME: &str = Node::NAME;
+    const PATH: &str = Node::PATH;
+    type Key = NodeName;
+    type Spec = Spec;
+    type Status = Status;
+
+    fn key(meta: &Meta) -> NodeName {
+        Node::key(meta)
+    }
+
+    fn slim(meta: Meta, spec: Spec, status: Status) -> Self {
+        Self::extract(&meta, &spec, &status)
     }
 }
 
@@ -132,9 +160,5 @@ impl Kind for CsiNode {
                 .map(|driver| (driver.name, driver.node_id))
                 .collect(),
         }
-    }
-
-    fn event(change: Watch<NodeName, Self>) -> Event {
-        Event::CsiNode(change)
     }
 }

@@ -1,11 +1,12 @@
 //! Pods.
 
-use berth_state::{Backing, Event, NamespacedName, NodeName, Pod, PodVolume, Watch};
+use berth_state::recovery::PodHealth;
+use berth_state::{Backing, NamespacedName, NodeName, Pod, PodVolume};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::in_tree::{InTree, Place};
-use super::{Kind, Meta};
+use super::{Extract, Kind, Meta};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -42,9 +43,11 @@ pub(crate) struct Status {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Container {
     state: ContainerState,
+    ready: bool,
+    restart_count: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,9 +90,27 @@ impl Kind for Pod {
             volumes,
         }
     }
+}
 
-    fn event(change: Watch<NamespacedName, Self>) -> Event {
-        Event::Pod(change)
+impl Extract for PodHealth {
+    type From = Pod;
+
+    fn extract(meta: &Meta, spec: &Spec, status: &Status) -> Self {
+        let may_have_disk = |it: &Volume| {
+            let place = Place::Inline { name: &it.name, namespace: &meta.namespace };
+            it.persistent_volume_claim.is_some()
+                || it.ephemeral.is_some()
+                || it.in_tree.translate(&place) != Backing::NeedsNoAttach
+        };
+        let is_watched = status.phase == "Running"
+            && meta.deletion_timestamp.is_none()
+            && spec.volumes.iter().any(may_have_disk);
+        let containers = status.container_statuses.iter().chain(&status.init_container_statuses);
+        let mut health = Self::default();
+        health.node = is_watched.then(|| NodeName::new(&spec.node_name));
+        health.is_ready = status.container_statuses.iter().all(|it| it.ready);
+        health.restarts = containers.fold(0, |sum, it| it.restart_count.saturating_add(sum));
+        health
     }
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use berth_state::{
-    Attributes, Backing, Claim, ClaimRef, Csi, CsiDriver, DriverName, Event, NamespacedName,
-    PersistentVolume, PvName, Uid, Volume, VolumeAccess, VolumeHandle, VolumeName, Watch,
+    Attributes, Backing, Claim, ClaimRef, Csi, CsiDriver, DriverName, NamespacedName,
+    PersistentVolume, PvName, Uid, Volume, VolumeAccess, VolumeHandle, VolumeName,
 };
 use serde::Deserialize;
 
@@ -45,10 +45,6 @@ impl Kind for Claim {
                 .find(|owner| owner.controller == Some(true))
                 .map(|owner| owner.uid),
         }
-    }
-
-    fn event(change: Watch<NamespacedName, Self>) -> Event {
-        Event::Claim(change)
     }
 }
 
@@ -171,10 +167,6 @@ impl Kind for PersistentVolume {
             driver.is_some_and(|driver| meta.finalizers.contains(&keys::finalizer(driver)));
         pv
     }
-
-    fn event(change: Watch<PvName, Self>) -> Event {
-        Event::Pv(change)
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -196,9 +188,5 @@ impl Kind for CsiDriver {
 
     fn slim(_: Meta, spec: DriverSpec, _: Unused) -> Self {
         Self { attach_required: spec.attach_required != Some(false) }
-    }
-
-    fn event(change: Watch<DriverName, Self>) -> Event {
-        Event::CsiDriver(change)
     }
 }

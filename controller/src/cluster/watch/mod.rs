@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use berth_state::{Input, ObjectKind, Version, Watch};
+use berth_state::{Version, Watch};
 use http::StatusCode;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep};
@@ -20,6 +20,7 @@ use tracing::{debug, info, warn};
 use self::stream::{LIFETIME, Step, Stream};
 use super::api::{Api, Error};
 use super::contact::Contact;
+use super::messages::{Message, Watched};
 use super::pager::{Pager, Selector, current_version};
 use super::slim::{self, Kind};
 
@@ -33,9 +34,8 @@ const CLOCK_ALLOWANCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Watcher {
     pub api: Api,
-    pub kind: ObjectKind,
     pub contact: Contact,
-    pub inputs: mpsc::Sender<Input>,
+    pub messages: mpsc::Sender<Message>,
 }
 
 /// What to ask the API server next.
@@ -53,7 +53,7 @@ enum Next {
 
 impl Watcher {
     /// Runs until the engine stops listening. Starts over with a list whenever `relist` is notified.
-    pub(crate) async fn run<K: Kind>(self, relist: Arc<Notify>) {
+    pub(crate) async fn run<K: Watched>(self, relist: Arc<Notify>) {
         let follow = async {
             loop {
                 tokio::select! {
@@ -64,23 +64,26 @@ impl Watcher {
         };
         tokio::select! {
             () = follow => {}
-            () = self.report_contact() => {}
-            () = self.inputs.closed() => {}
+            () = self.report_contact::<K>() => {}
+            () = self.messages.closed() => {}
         }
     }
 
-    async fn report_contact(&self) {
+    async fn report_contact<K: Watched>(&self) {
         loop {
             self.contact.until_lost().await;
-            warn!(kind = %self.kind, "the cache is out of date; nothing is detached until it is current");
-            self.send(Input::WatchLost(self.kind)).await;
+            warn!(
+                kind = K::NAME,
+                "the cache is out of date; what rests on it waits until it is current"
+            );
+            self.send(K::watch_lost()).await;
             self.contact.until_back().await;
-            info!(kind = %self.kind, "the cache is current again");
-            self.send(Input::WatchBack(self.kind)).await;
+            info!(kind = K::NAME, "the cache is current again");
+            self.send(K::watch_back()).await;
         }
     }
 
-    async fn follow<K: Kind>(&self) {
+    async fn follow<K: Watched>(&self) {
         // With jitter, at most twice the longest delay: work resumes soon after the server returns.
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(250))
@@ -121,12 +124,11 @@ impl Watcher {
         }
     }
 
-    async fn step<K: Kind>(&self, next: &mut Next) -> Result<(), Error> {
+    async fn step<K: Watched>(&self, next: &mut Next) -> Result<(), Error> {
         match *next {
             Next::List => {
                 let started = Instant::now();
-                let from =
-                    list::<K, _>(&self.api, |change| self.send(K::event(change).into())).await?;
+                let from = list::<K, _>(&self.api, |change| self.pass_on::<K>(change)).await?;
                 self.contact.was_current_at(started);
                 *next = if started.elapsed() < LIFETIME {
                     Next::Watch { from, behind_until: from }
@@ -153,7 +155,7 @@ impl Watcher {
         Ok(())
     }
 
-    async fn watch<K: Kind>(
+    async fn watch<K: Watched>(
         &self,
         mut from: Version,
         behind_until: Version,
@@ -166,7 +168,7 @@ impl Watcher {
         let mut waiting_since = Instant::now();
         while let Some(Step { version, change }) = stream.next::<K>().await? {
             if let Some(change) = change {
-                self.send(K::event(change).into()).await;
+                self.pass_on::<K>(change).await;
             }
             from = version;
             *next = Next::Resume(from);
@@ -200,9 +202,15 @@ impl Watcher {
         }
     }
 
+    async fn pass_on<K: Watched>(&self, change: Watch<K::Key, K>) {
+        for message in K::messages(change) {
+            self.send(message).await;
+        }
+    }
+
     /// If the engine has stopped, [`Self::run`] ends.
-    async fn send(&self, input: Input) {
-        let _ = self.inputs.send(input).await;
+    async fn send(&self, message: Message) {
+        let _ = self.messages.send(message).await;
     }
 }
 

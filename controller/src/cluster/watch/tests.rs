@@ -21,13 +21,14 @@ use super::Watcher;
 use super::stream::LIFETIME;
 use crate::cluster::api::Api;
 use crate::cluster::contact::Contacts;
+use crate::cluster::messages::Message;
 use crate::cluster::slim::Kind;
 
 type Parameters = HashMap<String, String>;
 
 /// A watch of pods, against a server that answers as `answer` says.
 struct Rig {
-    events: mpsc::Receiver<Input>,
+    events: mpsc::Receiver<Message>,
     requests: Arc<Mutex<Vec<(Parameters, Instant)>>>,
 }
 
@@ -44,7 +45,7 @@ impl Rig {
         let api = Api::served_by(Router::new().route(Pod::PATH, get(handler))).await;
         let (sender, events) = mpsc::channel(16);
         let contact = Contacts::default().of(Pod::NAME);
-        let watcher = Watcher { api, kind: ObjectKind::Pod, contact, inputs: sender };
+        let watcher = Watcher { api, contact, messages: sender };
         tokio::spawn(watcher.run::<Pod>(Arc::default()));
         Self { events, requests }
     }
@@ -54,17 +55,18 @@ impl Rig {
         let mut seen = Vec::new();
         while seen.last().is_none_or(|it| it != last) {
             let event = timeout(Duration::from_secs(120), self.events.recv()).await;
-            seen.push(match event {
-                Ok(Some(Input::Event(Event::Pod(change)))) => match change {
+            let Ok(Some(Message::Engine(input))) = event else { panic!("stopped after {seen:?}") };
+            seen.push(match input {
+                Input::Event(Event::Pod(change)) => match change {
                     Watch::ListStarted => "start".into(),
                     Watch::Listed(pod) | Watch::Applied(pod) | Watch::Deleted(pod) => {
                         pod.key.name.to_string()
                     }
                     Watch::ListEnded(version) => format!("end {}", version.0),
                 },
-                Ok(Some(Input::WatchLost(ObjectKind::Pod))) => "lost".into(),
-                Ok(Some(Input::WatchBack(ObjectKind::Pod))) => "back".into(),
-                _ => panic!("stopped after {seen:?}"),
+                Input::WatchLost(ObjectKind::Pod) => "lost".into(),
+                Input::WatchBack(ObjectKind::Pod) => "back".into(),
+                other => panic!("{other:?} came after {seen:?}"),
             });
             if seen.iter().filter(|it| *it == "start").count() > 1 {
                 break;

@@ -1,9 +1,10 @@
 //! Cloud credentials and permissions, and whether each node maps to a machine of its own.
 
 use berth_provider::{Provider, Urgency};
+use berth_state::recovery::Part;
 use berth_state::{Inspection, MachineId, Mode, Reading};
 
-use super::{Report, some_of};
+use super::{Report, is_on, some_of};
 use crate::cli::CheckFlags;
 use crate::commands::session::Session;
 
@@ -24,8 +25,38 @@ pub(super) async fn check(
     }
     for provider in session.providers.values() {
         check_cloud(provider.as_ref(), session.policy.mode, inspection, report).await;
+        if is_on(session, flags, Part::PowerOff) {
+            check_power_off(provider.as_ref(), inspection, report).await;
+        }
     }
     check_nodes(session, inspection, report);
+}
+
+async fn check_power_off(provider: &dyn Provider, inspection: &Inspection, report: &mut Report) {
+    let driver = provider.dialect().driver();
+    let is_ready = |machine: &MachineId| {
+        inspection.node_on(machine).and_then(|it| inspection.node(it)).is_some_and(|it| it.ready)
+    };
+    let untested = format!("{driver}: the right to power off was not tested");
+    let Some(machine) = inspection.machines(&driver).into_iter().find(is_ready) else {
+        let remedy = "Check again once one is.";
+        return report.warn(
+            "cloud",
+            format!("{untested}, as no node with the driver is Ready"),
+            remedy,
+        );
+    };
+    match provider.dry_run_power_off(&machine).await {
+        Some(Ok(())) => {
+            report.pass("cloud", format!("{driver}: the credentials may power off {machine}"))
+        }
+        Some(Err(failure)) => report.fail("cloud", format!("{driver}: {failure}"), SEE_PERMISSIONS),
+        None => report.warn(
+            "cloud",
+            format!("{untested}, as this cloud has no dry run"),
+            SEE_PERMISSIONS,
+        ),
+    }
 }
 
 async fn check_cloud(

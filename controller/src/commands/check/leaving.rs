@@ -2,12 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use berth_state::{Inspection, Mode, PairKey, PairReport, Verdict, Wait};
+use berth_state::{Inspection, Mode, Node, PairKey, PairReport, Verdict, Wait};
+use serde_json::Value;
 
 use super::stock::{self, Attacher, StockController};
 use super::{Report, SEE_MIGRATION};
 use crate::cli::{CheckFlags, DriverNamespaces};
-use crate::cluster::keys::OUT_OF_SERVICE_TAINT;
+use crate::cluster::keys::{OUT_OF_SERVICE_TAINT, RESTART_TAINT};
+use crate::cluster::raw::{self, Selector, items, name_of};
+use crate::cluster::slim::Kind;
+use crate::cluster::taints::{OwnTaint, Taint};
 use crate::commands::session::Session;
 
 pub(super) async fn check(
@@ -17,25 +21,39 @@ pub(super) async fn check(
     report: &mut Report,
 ) -> anyhow::Result<()> {
     let pairs = inspection.pairs();
-    check_taints(inspection, report);
+    check_taints(session, report).await?;
     check_controller(session, report).await?;
     check_holds(&pairs, report);
     check_attachers(session, &flags.query.leases.attacher_lease_namespace, &pairs, report).await
 }
 
-fn check_taints(inspection: &Inspection, report: &mut Report) {
-    let mut fenced = inspection.nodes();
-    fenced.retain(|_, node| node.fenced);
-    for node in fenced.keys() {
-        report.fail(
-            "leaving",
-            format!("node {node} would keep Berth's out-of-service taint"),
-            format!("Once its machine runs: kubectl taint node {node} {OUT_OF_SERVICE_TAINT}-"),
-        );
+async fn check_taints(session: &Session, report: &mut Report) -> anyhow::Result<()> {
+    let taints_of = |node: Value| {
+        let taints: Vec<_> = items(&node["spec"]["taints"]).map(Taint::of).collect();
+        let own: Vec<_> = OwnTaint::ALL.into_iter().filter(|it| it.is_among(&taints)).collect();
+        (!own.is_empty()).then(|| (name_of(&node).to_owned(), own))
+    };
+    let tainted = raw::list(&session.api, Node::PATH, Selector::All, taints_of).await?;
+    for (node, taints) in &tainted {
+        if taints.iter().any(|it| it.key() == OUT_OF_SERVICE_TAINT) {
+            report.fail(
+                "leaving",
+                format!("node {node} would keep Berth's out-of-service taint"),
+                format!("Once its machine runs: kubectl taint node {node} {OUT_OF_SERVICE_TAINT}-"),
+            );
+        }
+        if taints.contains(&OwnTaint::Restart) {
+            report.fail(
+                "leaving",
+                format!("node {node} would keep the taint {RESTART_TAINT}"),
+                format!("Let Berth finish, or: kubectl taint node {node} {RESTART_TAINT}-"),
+            );
+        }
     }
-    if fenced.is_empty() {
+    if tainted.is_empty() {
         report.pass("leaving", "no node has Berth's taint");
     }
+    Ok(())
 }
 
 async fn check_controller(session: &Session, report: &mut Report) -> anyhow::Result<()> {

@@ -9,12 +9,13 @@ mod volumes;
 
 use std::fmt::Display;
 
+use berth_state::recovery::Part;
 use serde::Serialize;
 
-use super::raw::{self, text};
 use super::session::Session;
 use super::terminal::{self, Page, Tone, with_progress};
 use crate::cli::CheckFlags;
+use crate::cluster::raw::{self, text};
 use crate::logging::shortened;
 
 /// The oldest minor version whose attach/detach contract Berth was written against.
@@ -72,6 +73,10 @@ async fn examine(session: &Session, flags: &CheckFlags, report: &mut Report) {
     }
     if !flags.leaving {
         rights::check(session, flags, report).await;
+        let settings = flags.recovery.settings(session.recovery.lease.clone());
+        if let Err(error) = crate::recovery::check_selectors(&session.api, &settings).await {
+            report.fail("api", error, "Write it as kubectl's --selector takes it.");
+        }
     }
     if let Err(error) = examine_objects(session, flags, report).await {
         let remedy = "Run the check as a user who may list these objects.";
@@ -91,6 +96,12 @@ async fn examine_objects(
     with_progress("Asking the cloud", clouds::check(session, flags, &inspection, report)).await;
     with_progress("Checking the volumes", volumes::check(session, report)).await?;
     rivals::check(session, flags, report).await
+}
+
+/// By this command's flags, or by the leader's.
+fn is_on(session: &Session, flags: &CheckFlags, part: Part) -> bool {
+    session.recovery.is_on(part)
+        || flags.recovery.settings(session.recovery.lease.clone()).is_on(part)
 }
 
 impl Report {

@@ -2,11 +2,12 @@
 
 use berth_provider::SecretKey;
 use berth_state::Mode;
+use berth_state::recovery::Part;
 use futures::future::try_join_all;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Report, some_of};
+use super::{Report, is_on, some_of};
 use crate::cli::CheckFlags;
 use crate::cluster::api::{self, Request};
 use crate::cluster::keys;
@@ -47,12 +48,14 @@ pub(super) async fn check(session: &Session, flags: &CheckFlags, report: &mut Re
                 .map(|(right, _)| format!("{} {}", right.verb, right.resource))
                 .collect();
             if missing.is_empty() {
-                report.pass("rbac", format!("{who} has the rights of {mode} mode"));
+                let parts = Part::ALL.into_iter().filter(|part| is_on(session, flags, *part));
+                let parts: String = parts.map(|part| format!(", --{}", part.label())).collect();
+                report.pass("rbac", format!("{who} has the rights of {mode} mode{parts}"));
             } else {
                 report.fail(
                     "rbac",
                     format!("{who} may not {}", some_of(&missing)),
-                    format!("Grant the role that the chart makes for mode={mode}."),
+                    format!("Grant the role that the chart makes for mode={mode} and these flags."),
                 );
             }
         }
@@ -86,7 +89,9 @@ fn needed(session: &Session, flags: &CheckFlags) -> Vec<Right> {
     let (mode, leases) = (session.policy.mode, &flags.query.leases);
     let (acts, controls) = (mode != Mode::Monitor, mode == Mode::Controller);
     let attaches = acts && !flags.query.clouds.enabled().is_empty();
-    let fences = flags.fence_nodes || session.policy.fence_nodes;
+    let fails_over = is_on(session, flags, Part::Failover);
+    let deletes_pods = fails_over || is_on(session, flags, Part::Restart);
+    let taints = flags.fence_nodes || session.policy.fence_nodes || deletes_pods;
     let watched = [
         ("", "pods"),
         ("", "persistentvolumeclaims"),
@@ -102,8 +107,10 @@ fn needed(session: &Session, flags: &CheckFlags) -> Vec<Right> {
     let others = [
         (true, "create", "", "events"),
         (true, "get", STORAGE, "volumeattachments"),
-        (acts || fences, "get", "", "nodes"),
-        (fences, "patch", "", "nodes"),
+        (acts || taints, "get", "", "nodes"),
+        (taints, "patch", "", "nodes"),
+        (deletes_pods, "delete", "", "pods"),
+        (fails_over, "patch", "", "pods/status"),
         (controls, "patch", "", "nodes/status"),
         (controls, "create", STORAGE, "volumeattachments"),
         (acts, "delete", STORAGE, "volumeattachments"),
@@ -121,6 +128,13 @@ fn needed(session: &Session, flags: &CheckFlags) -> Vec<Right> {
             name: String::new(),
         })
         .collect();
+    rights.extend(["get", "list", "watch"].into_iter().filter(|_| fails_over).map(|verb| Right {
+        verb,
+        group: COORDINATION,
+        resource: "leases",
+        namespace: "kube-node-lease".into(),
+        name: String::new(),
+    }));
 
     let driver_leases =
         session.providers.keys().filter(|_| acts).map(|driver| {

@@ -4,7 +4,7 @@ use berth_state::{Batching, DriverName};
 use serde_json::Value;
 
 use crate::cluster::api::{Api, Error};
-use crate::commands::raw::{self, Selector, items, name_of, text};
+use crate::cluster::raw::{self, Selector, items, name_of, text};
 use crate::commands::session::Session;
 
 const MANAGER: &str = "kube-controller-manager";

@@ -2,14 +2,15 @@
 
 use berth_state::{Direction, MachineId, Node, PairReport, PersistentVolume, Verdict};
 
+use super::advice;
 use super::chain::Chain;
 use super::link::Link;
 use super::scope::Scope;
-use super::{advice, affinity};
+use crate::cluster::affinity;
+use crate::cluster::raw;
 use crate::cluster::slim::Kind;
 use crate::commands::broken_mount::BrokenMount;
 use crate::commands::comparison::Answer;
-use crate::commands::raw;
 
 impl Chain<'_> {
     pub(super) async fn attachments(&mut self, scope: &Scope) -> Vec<Link> {

@@ -1,8 +1,10 @@
 //! From an object to its attachments. A missing link ends its branch, never the command.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use berth_state::{
-    Backing, Inspection, NamespacedName, NodeName, Object, PairReport, Pod, PodRef, PodVolume,
-    PvName, Uid, Unresolved, Wait,
+    Backing, Inspection, NamespacedName, NodeName, Object, PairKey, PairReport, Pod, PodRef,
+    PodVolume, PvName, Uid, Unresolved, Wait,
 };
 
 use super::advice;
@@ -10,10 +12,10 @@ use super::attachment::describe_node;
 use super::link::Link;
 use super::scope::Scope;
 use crate::cli::Target;
+use crate::cluster::raw::{self, text};
 use crate::cluster::slim;
 use crate::commands::ages::Ages;
-use crate::commands::comparison::{Comparison, Extent, compare};
-use crate::commands::raw::{self, text};
+use crate::commands::comparison::{Answer, Comparison, Extent, compare};
 use crate::commands::session::Session;
 
 pub(super) struct Chain<'a> {
@@ -25,12 +27,20 @@ pub(super) struct Chain<'a> {
     advice: Vec<Vec<String>>,
 }
 
+pub(super) struct Findings {
+    pub tree: Link,
+    pub advice: Vec<String>,
+    /// Those in the tree.
+    pub nodes: BTreeSet<NodeName>,
+    pub answers: BTreeMap<PairKey, Answer>,
+}
+
 impl<'a> Chain<'a> {
     pub(super) async fn explain(
         session: &'a Session,
         inspection: &'a Inspection,
         target: &Target,
-    ) -> anyhow::Result<(Link, Vec<String>)> {
+    ) -> anyhow::Result<Findings> {
         let mut chain = Self {
             session,
             inspection,
@@ -59,7 +69,12 @@ impl<'a> Chain<'a> {
                 chain.node(&node).await
             }
         };
-        Ok((tree, chain.advice.concat()))
+        let mut nodes: BTreeSet<_> = chain.pairs.into_iter().map(|pair| pair.key.node).collect();
+        if let Target::Node(name) = target {
+            nodes.insert(NodeName::new(name));
+        }
+        let (advice, answers) = (chain.advice.concat(), chain.comparison.answers);
+        Ok(Findings { tree, advice, nodes, answers })
     }
 
     /// Once for the whole tree: a disagreement costs a wait and a second list of the cluster.

@@ -1,7 +1,6 @@
 //! `berth explain`
 
 mod advice;
-mod affinity;
 mod attachment;
 mod chain;
 mod link;
@@ -9,12 +8,12 @@ mod scope;
 
 use serde::Serialize;
 
-use self::chain::Chain;
+use self::chain::{Chain, Findings};
 use self::link::Link;
 use super::leases::Leader;
-use super::power;
 use super::session::Session;
 use super::terminal::{self, Page, Tone};
+use super::{outlook, power};
 use crate::cli::ExplainFlags;
 use crate::election::LeaderRecord;
 
@@ -22,6 +21,7 @@ use crate::election::LeaderRecord;
 struct Explanation {
     tree: Link,
     advice: Vec<String>,
+    recovery: Vec<outlook::Row>,
     /// Which Berth replica leads, according to its Lease.
     controller: String,
 }
@@ -30,18 +30,21 @@ pub(crate) async fn run(flags: &ExplainFlags) -> anyhow::Result<u8> {
     let session = Session::open(&flags.query).await?;
     let mut inspection = session.inspect().await?;
     power::read_holders(&session, &mut inspection).await;
-    let (tree, advice) = Chain::explain(&session, &inspection, &flags.target).await?;
+    let Findings { tree, advice, nodes, answers } =
+        Chain::explain(&session, &inspection, &flags.target).await?;
+    let recovery =
+        outlook::on_nodes(&session, &mut inspection, &answers, |it| nodes.contains(it)).await?;
     let controller = describe_leader(&session);
     terminal::print(
         flags.query.output,
-        &Explanation { tree, advice, controller },
+        &Explanation { tree, advice, recovery, controller },
         Explanation::as_text,
     )
     .map(|()| 0)
 }
 
 fn describe_leader(session: &Session) -> String {
-    let Leader { identity, record: LeaderRecord { policy, forced } } = match &session.leader {
+    let Leader { identity, record: LeaderRecord { policy, counted, .. } } = match &session.leader {
         Ok(Some(leader)) => leader,
         Ok(None) => return "No Berth holds a Lease in this cluster.".into(),
         Err(error) => return format!("Cannot tell whether a Berth leads: {error}"),
@@ -49,8 +52,8 @@ fn describe_leader(session: &Session) -> String {
     format!(
         "{identity} leads in {} mode. In the last ten minutes it fenced {} and timed out {} of at most {} nodes each.",
         policy.mode.as_str(),
-        forced.fenced.len(),
-        forced.timed_out.len(),
+        counted.forced.fenced.len(),
+        counted.forced.timed_out.len(),
         policy.max_forced_nodes
     )
 }
@@ -58,6 +61,7 @@ fn describe_leader(session: &Session) -> String {
 impl Explanation {
     fn as_text(&self, page: &mut Page) {
         self.tree.draw(page, "", "");
+        outlook::draw(&self.recovery, page);
         page.gap();
         if !self.advice.is_empty() {
             page.line(Tone::Doubtful, "What to do:");

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use berth_state::recovery::{self, Lease, PodHealth, Recovery, Settings};
 use berth_state::{
-    Action, Attachment, Claim, CsiDriver, CsiNode, Engine, Event, ForcedNodes, Input, Node, Notice,
-    ObjectKind, PersistentVolume, Pod, Policy, Role,
+    Action, Attachment, Claim, CsiDriver, CsiNode, Engine, Event, Node, PersistentVolume, Pod,
+    Policy, Role,
 };
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
@@ -16,14 +17,15 @@ use tokio::task::JoinSet;
 use super::providers::{self, Providers};
 use crate::clock::Clock;
 use crate::cluster::contact::Contacts;
-use crate::cluster::events;
+use crate::cluster::events::{self, Entry};
+use crate::cluster::messages::{Message, Watched};
 use crate::cluster::requests::Requests;
-use crate::cluster::slim::Kind;
 use crate::cluster::watch::Watcher;
-use crate::election::Elector;
+use crate::election::{Counted, Elector};
 use crate::http::Probe;
-use crate::logging::{self, printable, shortened};
-use crate::metrics::Metrics;
+use crate::logging::{self, shortened};
+use crate::metrics::{Metrics, Summaries};
+use crate::recovery::{Executor, Reader};
 
 /// When the queue is full, watches wait, and the API server holds their backlog.
 const EVENT_QUEUE: usize = 256;
@@ -32,6 +34,7 @@ const STEPS_IN_A_SLICE: usize = 256;
 
 pub(super) struct Term {
     pub policy: Policy,
+    pub recovery: Settings,
     pub requests: Requests,
     pub providers: Providers,
     pub metrics: Arc<Metrics>,
@@ -43,8 +46,8 @@ pub(super) struct Term {
 struct Tasks<'a> {
     term: &'a Term,
     running: JoinSet<()>,
-    events: mpsc::Sender<Input>,
-    notices: mpsc::Sender<(Notice, String)>,
+    events: mpsc::Sender<Message>,
+    notices: mpsc::Sender<Entry>,
     relists: Vec<Arc<Notify>>,
 }
 
@@ -56,36 +59,45 @@ impl Term {
     ) -> anyhow::Result<()> {
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
         let (tried, election_tried) = watch::channel(false);
-        let (forced, forced_so_far) = watch::channel(ForcedNodes::default());
+        let (counted, counted_so_far) = watch::channel(Counted::default());
         let tasks = Tasks::start(self, events.clone(), &election_tried);
         tokio::select! {
-            () = elector.serve_one_term(&events, &tried, &forced_so_far) => Ok(()),
-            failure = self.drive(tasks, inbox, probes, forced) => failure,
+            () = elector.serve_one_term(&events, &tried, &counted_so_far) => Ok(()),
+            failure = self.drive(tasks, inbox, probes, counted) => failure,
         }
     }
 
     async fn drive(
         &self,
         mut tasks: Tasks<'_>,
-        mut inbox: mpsc::Receiver<Input>,
+        mut inbox: mpsc::Receiver<Message>,
         probes: &mut mpsc::Receiver<Probe>,
-        forced: watch::Sender<ForcedNodes>,
+        counted: watch::Sender<Counted>,
     ) -> anyhow::Result<()> {
         let clock = Clock::start();
         let mut engine =
             Engine::new(self.policy.clone(), self.providers.dialects(), fastrand::u64(..));
+        let mut recovery = Recovery::new(self.recovery.clone(), &mut engine, fastrand::u64(..));
+        let executor = Arc::new(self.executor(clock));
         let mut received = Vec::new();
         loop {
+            let deadline = engine.next_deadline().into_iter().chain(recovery.next_deadline()).min();
             tokio::select! {
                 _ = inbox.recv_many(&mut received, EVENT_QUEUE) => {
-                    for event in received.drain(..) {
-                        engine.handle_input(event, clock.now());
+                    for message in received.drain(..) {
+                        match message {
+                            Message::Engine(input) => engine.handle_input(input, clock.now()),
+                            Message::Recovery(input) => recovery.handle(input, &mut engine, clock.now()),
+                        }
                     }
                 }
-                () = clock.reach(engine.next_deadline()) => {}
+                () = clock.reach(deadline) => {}
                 Some(probe) = probes.recv() => match probe {
-                    Probe::IsSynced(answer) => drop(answer.send(engine.is_synced())),
-                    Probe::Summary(answer) => drop(answer.send(engine.summary(clock.now()))),
+                    Probe::IsSynced(answer) => drop(answer.send(engine.is_synced() && recovery.is_synced())),
+                    Probe::Summary(answer) => {
+                        let (engine, recovery) = (engine.summary(clock.now()), recovery.summary());
+                        drop(answer.send(Summaries { engine, recovery }));
+                    }
                 },
                 // A task that panicked leaves a request unanswered for ever. A restart is safe.
                 Some(ended) = tasks.running.join_next() => ended.context("a task failed")?,
@@ -96,39 +108,54 @@ impl Term {
             for action in actions {
                 tasks.perform(action, &engine);
             }
-            forced.send_replace(engine.forced_nodes());
+            for action in recovery.poll(&mut engine, clock.now()) {
+                tasks.perform_for_recovery(action, &executor);
+            }
+            let (forced, restarts) = (engine.forced_nodes(), recovery.restarts(clock.now()));
+            counted.send_replace(Counted { forced, restarts });
             if engine.has_work_left() {
                 tokio::task::yield_now().await;
             }
         }
     }
+
+    fn executor(&self, clock: Clock) -> Executor {
+        let (api, settings) = (self.requests.api.clone(), self.recovery.clone());
+        let reader = Reader { api, providers: self.providers.all(), settings };
+        Executor { reader, requests: self.requests.clone(), clock }
+    }
 }
 
 impl<'a> Tasks<'a> {
-    fn start(term: &'a Term, events: mpsc::Sender<Input>, start: &watch::Receiver<bool>) -> Self {
+    fn start(term: &'a Term, events: mpsc::Sender<Message>, start: &watch::Receiver<bool>) -> Self {
         let (notices, outbox) = mpsc::channel(events::QUEUE);
         let mut tasks =
             Self { term, running: JoinSet::new(), events, notices, relists: Vec::new() };
         tasks.running.spawn(events::run(term.requests.clone(), outbox));
-        tasks.watch::<Pod>(ObjectKind::Pod, start);
-        tasks.watch::<Claim>(ObjectKind::Claim, start);
-        tasks.watch::<PersistentVolume>(ObjectKind::Pv, start);
-        tasks.watch::<CsiDriver>(ObjectKind::CsiDriver, start);
-        tasks.watch::<CsiNode>(ObjectKind::CsiNode, start);
-        tasks.relists = vec![
-            tasks.watch::<Node>(ObjectKind::Node, start),
-            tasks.watch::<Attachment>(ObjectKind::Attachment, start),
-        ];
+        if term.recovery.restart_broken_pods {
+            tasks.watch::<(PodHealth, Pod)>(start);
+        } else {
+            tasks.watch::<Pod>(start);
+        }
+        if term.recovery.fast_failover {
+            tasks.watch::<Lease>(start);
+        }
+        tasks.watch::<Claim>(start);
+        tasks.watch::<PersistentVolume>(start);
+        tasks.watch::<CsiDriver>(start);
+        tasks.watch::<CsiNode>(start);
+        // With every part of recovery off, it still lifts the taints of an earlier leader.
+        tasks.relists =
+            vec![tasks.watch::<(recovery::Node, Node)>(start), tasks.watch::<Attachment>(start)];
         tasks
     }
 
-    fn watch<K: Kind>(&mut self, kind: ObjectKind, start: &watch::Receiver<bool>) -> Arc<Notify> {
+    fn watch<K: Watched>(&mut self, start: &watch::Receiver<bool>) -> Arc<Notify> {
         let relist = Arc::new(Notify::new());
         let watcher = Watcher {
             api: self.term.requests.api.clone(),
-            kind,
             contact: self.term.contacts.of(K::NAME),
-            inputs: self.events.clone(),
+            messages: self.events.clone(),
         };
         let watching = watcher.run::<K>(relist.clone());
         let mut start = start.clone();
@@ -160,9 +187,9 @@ impl<'a> Tasks<'a> {
                     request = shortened(format_args!("{request:?}")),
                     "Node request"
                 );
-                let requests = requests();
+                let (requests, lease) = (requests(), self.term.recovery.lease.clone());
                 self.answer(async move {
-                    Event::NodeReply(name.clone(), requests.node(&name, request).await)
+                    Event::NodeReply(name.clone(), requests.node(&name, request, &lease).await)
                 });
             }
             Action::PvFinalizer { pv, uid, driver, present } => {
@@ -186,16 +213,44 @@ impl<'a> Tasks<'a> {
             }
             Action::Relist => self.relists.iter().for_each(|relist| relist.notify_one()),
             Action::Notify(notice) => {
-                let message = printable(&shortened(engine.message(&notice)));
-                logging::notice(&notice, &message);
-                if self.notices.try_send((notice, message)).is_err() {
-                    self.term.metrics.record_dropped_event();
-                }
+                let message = engine.message(&notice).to_string();
+                self.announce(Entry::of_engine(notice, &message));
             }
             Action::Measure(measurement) => {
                 logging::measurement(&measurement);
                 self.term.metrics.record(&measurement);
             }
+        }
+    }
+
+    fn perform_for_recovery(&mut self, action: recovery::Action, executor: &Arc<Executor>) {
+        match action {
+            recovery::Action::Request(node, request) => {
+                tracing::debug!(
+                    node = node.as_str(),
+                    request = shortened(format_args!("{request:?}")),
+                    "recovery request"
+                );
+                let (executor, events) = (executor.clone(), self.events.clone());
+                self.running.spawn(async move {
+                    if let Some(answer) = executor.execute(&node, request).await {
+                        let input = recovery::Input::Answer(node, answer);
+                        let _ = events.send(Message::Recovery(input)).await;
+                    }
+                });
+            }
+            recovery::Action::Notify(notice) => {
+                self.term.metrics.record_recovery(&notice.note);
+                self.announce(Entry::of_recovery(&notice));
+            }
+            _ => {}
+        }
+    }
+
+    fn announce(&self, entry: Entry) {
+        logging::event(&entry);
+        if self.notices.try_send(entry).is_err() {
+            self.term.metrics.record_dropped_event();
         }
     }
 

@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use axum::Router;
 use berth_state::{
-    Attachment, Claim, CsiDriver, CsiNode, Event, ForcedNodes, Input, Node, ObjectKind,
-    PersistentVolume, Pod, Policy, Version, Watch,
+    Attachment, Claim, CsiDriver, CsiNode, Event, Input, Node, ObjectKind, PersistentVolume, Pod,
+    Policy, Version, Watch,
 };
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
@@ -11,12 +11,13 @@ use tokio::task::{JoinSet, yield_now};
 
 use super::{EVENT_QUEUE, STEPS_IN_A_SLICE, Tasks, Term};
 use crate::cluster::api::Api;
+use crate::cluster::messages::{EngineKind, Message};
 use crate::cluster::requests::Requests;
-use crate::cluster::slim::{self, Kind};
+use crate::cluster::slim;
 
 const PODS: usize = 4 * STEPS_IN_A_SLICE;
 
-fn list<K: Kind>(objects: impl IntoIterator<Item = String>) -> Vec<Input> {
+fn list<K: EngineKind>(objects: impl IntoIterator<Item = String>) -> Vec<Input> {
     let listed =
         objects.into_iter().map(|json| Watch::Listed(slim::parse(json.as_bytes()).unwrap()));
     let steps = [Watch::ListStarted].into_iter().chain(listed);
@@ -35,6 +36,7 @@ fn pod_with_flex_volume(index: usize) -> String {
 async fn the_lease_gets_a_turn_after_each_slice_of_a_long_reconcile() {
     let term = Term {
         policy: Policy::default(),
+        recovery: Default::default(),
         requests: Requests { api: Api::served_by(Router::new()).await, authority: Arc::default() },
         providers: Default::default(),
         metrics: Arc::default(),
@@ -53,12 +55,15 @@ async fn the_lease_gets_a_turn_after_each_slice_of_a_long_reconcile() {
         (0..50 * EVENT_QUEUE).map(|_| Input::WatchBack(ObjectKind::Pod)).collect(),
     ];
     let (events, inbox) = mpsc::channel(inputs.iter().map(Vec::len).sum());
-    inputs.into_iter().flatten().for_each(|input| events.try_send(input).unwrap());
+    inputs
+        .into_iter()
+        .flatten()
+        .for_each(|input| events.try_send(Message::Engine(input)).ok().unwrap());
     let (notices, outbox) = mpsc::channel(PODS);
     let tasks =
         Tasks { term: &term, running: JoinSet::new(), events, notices, relists: Vec::new() };
     let (_prober, mut probes) = mpsc::channel(1);
-    let forced = watch::Sender::new(ForcedNodes::default());
+    let counted = watch::Sender::new(Default::default());
 
     // It shares the engine's task, as the elector does.
     let renewals = async {
@@ -74,6 +79,6 @@ async fn the_lease_gets_a_turn_after_each_slice_of_a_long_reconcile() {
     tokio::select! {
         biased;
         done = renewals => assert_eq!(done, PODS),
-        result = term.drive(tasks, inbox, &mut probes, forced) => panic!("it ended: {result:?}"),
+        result = term.drive(tasks, inbox, &mut probes, counted) => panic!("it ended: {result:?}"),
     }
 }
