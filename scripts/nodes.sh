@@ -26,3 +26,24 @@ pack_guest_images() {
     oci_archive "$built/writer" 1 "$BERTH_GUEST_IMAGES/writer.tar"
     scripts/image --binary "$built/berth" --output "$BERTH_GUEST_IMAGES/berth.tar" >/dev/null
 }
+
+# Debian's PostgreSQL with a shell, and no more than it needs: an emulated node is slow to import.
+pack_postgresql_image() (
+    local packages=$CACHE/debian/postgresql programs=usr/lib/postgresql/15 work file
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+    umask 022
+    echo "Packing the image of PostgreSQL" >&2
+    touch "$work/status"
+    [[ -x $packages/$programs/bin/psql ]] ||
+        unpack_packages "$packages" -o "Dir::State::status=$work/status" postgresql-15 busybox-static ||
+        fail "PostgreSQL's packages could not be fetched. Check that apt-get can reach Debian's."
+    local files=("$programs"/bin/{postgres,initdb,psql} "$programs"/lib/{plpgsql,dict_snowball}.so bin/busybox)
+    mkdir "$work/root"
+    (cd "$packages" && cp -R --parents "${files[@]}" usr/share/postgresql/15 "$work/root")
+    for file in $(LD_LIBRARY_PATH=$packages/usr/lib/x86_64-linux-gnu ldd "$work/root/$programs"/bin/* | grep -o '/[^ :]* ' | sort -u); do
+        install -D "$file" "$work/root${file#"$packages"}"
+    done
+    for file in sh chown grep sync; do ln -s busybox "$work/root/bin/$file"; done
+    oci_pack "$work" 1 "$BERTH_GUEST_IMAGES/postgresql.tar" --config.entrypoint sh --config.env "PATH=/$programs/bin:/bin"
+)

@@ -6,10 +6,10 @@ readonly IMAGE_USER=65532
 # oci_archive BINARY TAG OUTPUT [UMOCI_CONFIG_ARGUMENT...]
 # The image holds the program, the libraries that it links to, and Mozilla's certificates.
 oci_archive() (
-    local binary=$1 tag=$2 output=$3 name=${1##*/} work library
+    local binary=$1 name=${1##*/} work library
     local certificates=$CACHE/debian/ca-certificates
-    shift 3
-    need umoci ldd strip
+    shift
+    need ldd strip
     work=$(mktemp -d)
     trap 'rm -rf "$work"' EXIT
     umask 022
@@ -25,6 +25,15 @@ oci_archive() (
     for library in $(ldd "$binary" | grep -o '/[^ ]*'); do
         install -D "$library" "$work/root$library"
     done
+    oci_pack "$work" "$@" --config.entrypoint "$name" --config.env PATH=/usr/local/bin
+)
+
+# oci_pack FOLDER TAG OUTPUT [UMOCI_CONFIG_ARGUMENT...]: packs FOLDER/root, for a user that is not root.
+oci_pack() {
+    local work=$1 tag=$2 output=$3
+    shift 3
+    need umoci
+    mkdir -p "$work/root/etc"
     echo "nonroot:x:$IMAGE_USER:$IMAGE_USER::/nonexistent:/nonexistent" >"$work/root/etc/passwd"
     echo "nonroot:x:$IMAGE_USER:" >"$work/root/etc/group"
     echo "hosts: files dns" >"$work/root/etc/nsswitch.conf"
@@ -33,9 +42,8 @@ oci_archive() (
     umoci init --layout "$work/oci"
     umoci new --image "$work/oci:$tag"
     umoci raw add-layer --image "$work/oci:$tag" "$work/layer.tar"
-    umoci config --image "$work/oci:$tag" --config.user "$IMAGE_USER:$IMAGE_USER" \
-        --config.entrypoint "$name" --config.env PATH=/usr/local/bin "$@"
+    umoci config --image "$work/oci:$tag" --config.user "$IMAGE_USER:$IMAGE_USER" "$@"
     umoci gc --layout "$work/oci"
     tar --create --file "$output.part" --directory "$work/oci" oci-layout index.json blobs
     mv "$output.part" "$output"
-)
+}

@@ -6,7 +6,9 @@ use std::process::{Command, Output};
 
 use berth_sim::{Arm, VmKind};
 use berth_tests::paths::*;
-use berth_tests::{Berth, Scene, StockAttacher, User, eventually, output_of, program, repository};
+use berth_tests::{
+    Berth, Database, Scene, StockAttacher, User, eventually, output_of, program, repository,
+};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -121,7 +123,6 @@ impl Release<'_> {
         let never = [
             "get secrets",
             "list secrets",
-            "delete pods",
             "patch pods",
             "delete persistentvolumes",
             "delete nodes",
@@ -172,6 +173,8 @@ async fn a_first_install_monitors_and_may_change_nothing() {
     let attacher_lease = format!("update leases {EBS_LEASE}");
     let writes = [
         "patch nodes",
+        "delete pods",
+        "patch pods/status",
         "patch nodes/status",
         "patch persistentvolumes",
         "create volumeattachments",
@@ -190,6 +193,39 @@ async fn a_first_install_monitors_and_may_change_nothing() {
     scene.set_ready(&node.name, false).await;
     scene.event(&node.name, "NodeFenced", "").await;
     release.assert_denied(&writes[1..]).await;
+}
+
+#[tokio::test]
+async fn recovery_works_on_the_charts_rights_which_last_while_a_taint_does() {
+    let db = Database::beside("monitor", Scene::aws().await).await;
+    let release = Release(&db);
+    release.set("recovery.restartBrokenPods=true").await.unwrap();
+    release.assert_denied(&["patch pods/status"]).await;
+    let mut check = db.command("check");
+    check.args(["--mode=monitor", "--fast-failover"]).env("KUBECONFIG", release.kubeconfig().await);
+    let check = output_of(check).await;
+    assert!(check.code == 1 && check.stdout.contains("patch pods/status, get leases"), "{check:?}");
+
+    let all = "recovery.restartBrokenPods=true,recovery.fastFailover=true,\
+        recovery.powerOffUnresponsiveAfter=30s,recovery.namespaces={default,db},recovery.podSelector=app=db";
+    release.set(all).await.unwrap();
+    let berth = release.start_pod().await;
+    let pod = db.deploy().await;
+    release.assert_test_hook_passes().await;
+    db.kubelets.set_reporting(&db.nodes[0], false);
+    db.replaced(&pod).await;
+    assert!(!berth.log().contains("forbidden"));
+
+    // The first upgrade keeps the right in any case, and the second only for the taint.
+    drop(berth);
+    for _ in 0..2 {
+        release.set("recovery=null").await.unwrap();
+    }
+    let _berth = release.start_pod().await;
+    db.power_on(&db.nodes[0]).await;
+    db.is_left_clean().await;
+    release.set("recovery=null").await.unwrap();
+    release.assert_denied(&["patch nodes", "delete pods", "patch pods/status"]).await;
 }
 
 #[tokio::test]
@@ -235,7 +271,7 @@ async fn a_controller_goes_through_upgrade_rollback_and_uninstall_with_work_in_f
     let mut berth = release.start_pod().await;
     let (first, second, volume) = scene.base().await;
     release.assert_test_hook_passes().await;
-    release.assert_denied(&["patch nodes"]).await;
+    release.assert_denied(&["patch nodes", "delete pods"]).await;
 
     let forgotten = release
         .helm(&["upgrade", "berth", "charts/berth", "--set", "logLevel=debug"])
@@ -399,6 +435,9 @@ fn a_wrong_combination_of_values_says_what_to_set() {
         ("gce.projectId=a", "projectId"),
         ("serviceAccount.create=false", "set serviceAccount.name"),
         ("extraArgs={--mode=controller}", "from extraArgs"),
+        ("extraArgs={--fast-failover}", "from extraArgs"),
+        ("recovery.powerOffUnresponsiveAfter=2m", "needs recovery.fastFailover=true"),
+        ("recovery.powerOffUnresponsiveAfter=120", "powerOffUnresponsiveAfter"),
         ("fencenodes=true", "fencenodes"),
         ("mode=observer", "mode"),
         ("syncPeriod=30", "syncPeriod"),

@@ -51,6 +51,7 @@ mod many_clouds;
 mod modes;
 mod moto;
 mod process;
+mod recovery;
 mod sidecar;
 mod stale_caches;
 mod verification;

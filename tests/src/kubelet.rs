@@ -159,10 +159,14 @@ impl Shared {
         };
         let name = volume.name.clone();
         state.violations.extend(violation);
-        if *kind == CallKind::Attach
-            && let Some(host) = state.hosts.values_mut().find(|host| host.node.machine == *machine)
-        {
+        let Some(host) = state.hosts.values_mut().find(|host| host.node.machine == *machine) else {
+            return;
+        };
+        if *kind == CallKind::Attach {
             host.dead_mounts.insert(name);
+        } else if *power == Power::Stopped {
+            // Berth may have cut the power, which no test has told this kubelet.
+            host.mounts.clear();
         }
     }
 

@@ -10,6 +10,7 @@ mod attacher;
 mod berth;
 mod cluster;
 mod control_plane;
+mod database;
 mod kubelet;
 mod process;
 mod scene;
@@ -20,6 +21,7 @@ pub use attacher::StockAttacher;
 pub use berth::Berth;
 pub use cluster::{Cluster, attachment_name};
 pub use control_plane::{ControlPlane, User};
+pub use database::Database;
 pub use kubelet::Kubelets;
 pub use process::{
     Finished, Process, built_program, free_port, output_of, program, repository, run, status_kib,

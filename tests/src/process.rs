@@ -47,6 +47,11 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).expect("the process exists");
     }
 
+    /// As a power cut does: it gets no chance to release anything.
+    pub fn kill(&self) {
+        self.signal(Signal::KILL);
+    }
+
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().expect("the process is a child")
     }

@@ -52,6 +52,8 @@ pub(crate) struct Setup {
     pub audited: bool,
     /// Berth has no call budget, and the cloud no quotas.
     pub unmetered: bool,
+    /// Berth's further flags.
+    pub flags: &'static [&'static str],
 }
 
 /// Killed when dropped.
@@ -92,7 +94,9 @@ impl Contender {
             Column::Ec2 | Column::Azure => {
                 let mut command = Berth::command();
                 command.arg("run").args(fleet.cloud.berth_args()).envs(fleet.cloud.berth_env());
-                command.args(setup.unmetered.then_some("--cloud-call-budget=false"));
+                command
+                    .args(setup.unmetered.then_some("--cloud-call-budget=false"))
+                    .args(setup.flags);
                 Program::Berth(Berth::spawn(command, plane, &plane.kubeconfig(user)))
             }
         };

@@ -83,7 +83,10 @@ pub(crate) async fn empty(api: &Api) {
     .await;
 }
 
-async fn for_each<'a, T, F: Future<Output = ()>>(items: &'a [T], work: impl FnMut(&'a T) -> F) {
+pub(crate) async fn for_each<'a, T, F: Future<Output = ()>>(
+    items: &'a [T],
+    work: impl FnMut(&'a T) -> F,
+) {
     stream::iter(items).for_each_concurrent(CLIENTS, work).await;
 }
 

@@ -10,6 +10,7 @@ mod fleet;
 mod growth;
 mod manifests;
 mod observer;
+mod outages;
 mod report;
 mod size;
 mod watch;
@@ -58,6 +59,10 @@ enum Part {
     Quota,
     /// Cold start, memory, rest and verification in a large cluster
     Large,
+    /// The cost of watching every node's Lease
+    Leases,
+    /// How long a pod is without its volume after a fault
+    Outages,
     /// The state machine alone, at three sizes
     Growth,
 }
@@ -89,15 +94,17 @@ async fn measure(options: &Options, results: &mut Results) {
     let mut cluster = None;
     let parts = Part::value_variants().iter();
     for part in parts.filter(|part| options.only.is_empty() || options.only.contains(part)) {
+        if matches!(part, Part::Large | Part::Leases | Part::Outages) {
+            cluster = None;
+        }
         match part {
             Part::Lone => work::lone::run(shared(&mut cluster).await, results).await,
             Part::Heartbeats => work::heartbeats::run(shared(&mut cluster).await, results).await,
             Part::Burst => work::burst::run(shared(&mut cluster).await, results).await,
             Part::Quota => work::burst::run_under_quota(shared(&mut cluster).await, results).await,
-            Part::Large => {
-                cluster = None;
-                work::large::run(results).await;
-            }
+            Part::Large => work::large::run(results).await,
+            Part::Leases => work::leases::run(results).await,
+            Part::Outages => outages::run(results).await,
             Part::Growth => growth::run(results).await,
         }
         // So that a failure late in a long run loses only its own part.

@@ -13,7 +13,7 @@ async fn pull_disk(cluster: &RealCluster, db: &Workload, node: &Node, pod: &str)
 }
 
 /// No record is lost by it.
-fn harm_of_the_detach() -> [Finding; 2] {
+pub(crate) fn harm_of_the_detach() -> [Finding; 2] {
     [
         Finding::DetachedWhileMounted { volume: "db".into() },
         Finding::FailedWrites { volume: "db".into() },

@@ -14,4 +14,8 @@ mod migration;
 #[cfg(test)]
 mod moves;
 #[cfg(test)]
+mod postgresql;
+#[cfg(test)]
+mod recovery;
+#[cfg(test)]
 mod support;

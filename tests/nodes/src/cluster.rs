@@ -15,13 +15,15 @@ use serde_json::{Value, json};
 
 use crate::config_disk::{ConfigDisk, Image};
 use crate::guest::Hardware;
-use crate::hypervisor::Qemu;
+use crate::hypervisor::{Condition, Qemu};
 use crate::network::{CloudFront, HostPorts, NODE_ADDRESS};
 use crate::reports::Reports;
 use crate::{Finding, Owner, Workload, judge};
 
 const NODE_NAMES: [&str; 3] = ["n1", "n2", "n3"];
 const DATA_DISKS: usize = 8;
+const WRITERS_DISK_BYTES: u64 = 32 << 20;
+const OTHER_DISK_BYTES: u64 = 512 << 20;
 
 /// Who plays the attach/detach controller.
 #[derive(Clone, Copy)]
@@ -37,6 +39,8 @@ pub struct RealCluster {
     qemu: Arc<Qemu>,
     reports: Arc<Reports>,
     volumes: Vec<Volume>,
+    /// No writer uses these, so only their file systems can be judged.
+    other_volumes: Vec<Volume>,
     controller_manager: Option<Process>,
     _scheduler: Process,
     // Last, since its folder holds the files of all the others.
@@ -54,6 +58,10 @@ impl RealCluster {
         Self::start_with(cloud, nodes, &[Image::Writer, Image::Berth]).await
     }
 
+    pub async fn start_for_postgresql(cloud: Arc<dyn Cloud>, nodes: usize) -> Self {
+        Self::start_with(cloud, nodes, &[Image::Writer, Image::Postgresql]).await
+    }
+
     async fn start_with(cloud: Arc<dyn Cloud>, nodes: usize, images: &[Image]) -> Self {
         let names = &NODE_NAMES[..nodes];
         let cluster = Cluster::start_for_kubelets(names).await;
@@ -63,6 +71,7 @@ impl RealCluster {
             qemu: Qemu::behind(&cloud, &cluster.plane.path("")),
             reports: Arc::new(Reports::listen().await),
             volumes: Vec::new(),
+            other_volumes: Vec::new(),
             controller_manager: None,
             _scheduler: cluster.plane.scheduler(),
             cloud,
@@ -135,13 +144,21 @@ impl RealCluster {
         home: &Node,
         disk: Disk,
     ) -> Workload {
-        let cloud = self.cloud.clone();
-        self.qemu.machines().await.add_disk(&disk, name);
-        self.add_csi_volume(name, cloud.driver(), &disk.handle).await;
-        let handle = disk.handle.clone();
-        let volume = Volume { name: name.into(), disk, handle, shared: false, cloud };
+        let volume = self.add_volume_on(name, disk, WRITERS_DISK_BYTES).await;
         self.volumes.push(volume.clone());
         Workload::create(&self.api, &self.reports, volume, owner, home).await
+    }
+
+    pub async fn add_volume_for_another_program(&mut self, name: &str) {
+        let volume = self.add_volume_on(name, self.cloud.add_disk(), OTHER_DISK_BYTES).await;
+        self.other_volumes.push(volume);
+    }
+
+    async fn add_volume_on(&self, name: &str, disk: Disk, bytes: u64) -> Volume {
+        let (cloud, handle) = (self.cloud.clone(), disk.handle.clone());
+        self.qemu.machines().await.add_disk(&disk, name, bytes);
+        self.add_csi_volume(name, cloud.driver(), &handle).await;
+        Volume { name: name.into(), disk, handle, shared: false, cloud }
     }
 
     /// `berth COMMAND` on the host, as an administrator, with the cloud's flags and credentials.
@@ -181,6 +198,11 @@ impl RealCluster {
         self.qemu.catch_up().await;
     }
 
+    pub async fn set_condition(&self, node: &Node, condition: Condition) {
+        self.qemu.machines().await.set_condition(&node.machine, condition);
+        self.qemu.catch_up().await;
+    }
+
     pub async fn node_object(&self, node: &Node) -> Value {
         self.api.get(NODES, &node.name).await
     }
@@ -202,9 +224,13 @@ impl RealCluster {
         let mut machines = self.qemu.machines().await;
         machines.shut_down();
         let mut findings = Vec::from_iter(machines.refusal().map(|it| Finding::Refused(it.into())));
-        for Volume { name, disk, .. } in &self.volumes {
+        for Volume { name, disk, .. } in self.volumes.iter().chain(&self.other_volumes) {
             if machines.was_pulled_while_mounted(disk) {
                 findings.push(Finding::DetachedWhileMounted { volume: name.clone() });
+            }
+            if self.other_volumes.iter().any(|it| it.name == *name) {
+                findings.extend(judge::check_file_system(name, machines.image(disk)).await);
+                continue;
             }
             if self.reports.about(name).iter().any(|it| matches!(it.outcome, Outcome::Failed(_))) {
                 findings.push(Finding::FailedWrites { volume: name.clone() });

@@ -15,6 +15,7 @@ use crate::network::API_SERVER;
 pub(crate) enum Image {
     Writer,
     Berth,
+    Postgresql,
 }
 
 impl Image {
@@ -22,6 +23,7 @@ impl Image {
         match self {
             Self::Writer => "writer.tar",
             Self::Berth => "berth.tar",
+            Self::Postgresql => "postgresql.tar",
         }
     }
 }
@@ -53,7 +55,7 @@ impl ConfigDisk<'_> {
         Ok(())
     }
 
-    /// Every period and timeout is kubelet's default.
+    /// Every period and timeout is kubelet's default, unless `BERTH_KUBELET_TICK` names another tick.
     fn kubelet_config(&self) -> String {
         json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -61,6 +63,9 @@ impl ConfigDisk<'_> {
             "port": self.kubelet_port,
             "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
             "authorization": {"mode": "AlwaysAllow"},
+            "nodeStatusUpdateFrequency": env::var("BERTH_KUBELET_TICK").unwrap_or("10s".into()),
+            // It would follow the tick otherwise.
+            "nodeStatusReportFrequency": "5m",
             "cgroupDriver": "cgroupfs",
             "makeIPTablesUtilChains": false,
             "resolvConf": "",

@@ -60,6 +60,7 @@ pub(crate) struct Guest {
     plugged: BTreeMap<String, (Disk, String)>,
     disks_ever_plugged: u32,
     paused: bool,
+    cut_off: bool,
     qemu: Process,
 }
 
@@ -103,7 +104,7 @@ impl Guest {
         let qmp = Qmp::accept(&listener).await;
         let qmp = qmp.map_err(|error| io::Error::other(format!("{error}:\n{}", qemu.log())))?;
         let (driver, plugged) = (hardware.driver, BTreeMap::new());
-        Ok(Self { qmp, driver, plugged, disks_ever_plugged: 0, paused: true, qemu })
+        Ok(Self { qmp, driver, plugged, disks_ever_plugged: 0, paused: true, cut_off: false, qemu })
     }
 
     pub(crate) async fn set_paused(&mut self, paused: bool) -> io::Result<()> {
@@ -111,6 +112,13 @@ impl Guest {
             return Ok(());
         }
         self.qmp.run(if paused { "stop" } else { "cont" }, json!({})).await
+    }
+
+    pub(crate) async fn set_cut_off(&mut self, cut_off: bool) -> io::Result<()> {
+        if mem::replace(&mut self.cut_off, cut_off) == cut_off {
+            return Ok(());
+        }
+        self.qmp.run("set_link", json!({"name": "net", "up": !cut_off})).await
     }
 
     /// A guest's kernel panics, and QEMU exits, when its `/init` fails.

@@ -15,9 +15,19 @@ use tokio::task::JoinSet;
 use crate::guest::{Guest, Hardware};
 use crate::judge::was_left_mounted;
 
-const DISK_BYTES: u64 = 32 << 20;
 /// How often it looks for changes that were made by hand.
 const TICK: Duration = Duration::from_millis(50);
+
+/// What can be wrong with a machine that the cloud shows as running. It lasts until a power-off.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Condition {
+    #[default]
+    Sound,
+    /// Its processor stands still.
+    Hung,
+    /// It runs on, with no network.
+    CutOff,
+}
 
 pub(crate) struct Qemu {
     machines: Arc<Mutex<Machines>>,
@@ -41,6 +51,7 @@ struct VirtualMachine {
     /// Whose root disk it has.
     instance: Option<String>,
     guest: Option<Guest>,
+    condition: Condition,
 }
 
 impl Qemu {
@@ -92,16 +103,21 @@ impl Hypervisor for Qemu {
 
 impl Machines {
     pub(crate) fn add_machine(&mut self, machine: &Machine, hardware: Hardware) {
-        let stopped = VirtualMachine { hardware, instance: None, guest: None };
+        let stopped =
+            VirtualMachine { hardware, instance: None, guest: None, condition: Condition::Sound };
         self.machines.insert(machine.clone(), stopped);
     }
 
     /// Gives the disk a blank image.
-    pub(crate) fn add_disk(&mut self, disk: &Disk, name: &str) {
+    pub(crate) fn add_disk(&mut self, disk: &Disk, name: &str, bytes: u64) {
         let image = self.folder.join(format!("{name}.img"));
-        let blank = File::create_new(&image).and_then(|file| file.set_len(DISK_BYTES));
+        let blank = File::create_new(&image).and_then(|file| file.set_len(bytes));
         blank.expect("the folder is writable");
         self.images.insert(disk.clone(), image);
+    }
+
+    pub(crate) fn set_condition(&mut self, machine: &Machine, condition: Condition) {
+        self.machines.get_mut(machine).expect("a known machine").condition = condition;
     }
 
     pub(crate) fn image(&self, disk: &Disk) -> &Path {
@@ -143,7 +159,7 @@ impl Machines {
                         }
                     }
                 }
-                _ => machine.guest = None,
+                _ => (machine.guest, machine.condition) = Default::default(),
             }
         }
         for (machine, state) in self.machines.values_mut().zip(states) {
@@ -183,6 +199,9 @@ impl VirtualMachine {
         for (device, disk) in &state.disks {
             guest.plug(device, disk, &images[disk]).await?;
         }
-        guest.set_paused(state.power == Power::Hibernated).await
+        guest.set_cut_off(self.condition == Condition::CutOff).await?;
+        guest
+            .set_paused(state.power == Power::Hibernated || self.condition == Condition::Hung)
+            .await
     }
 }

@@ -52,7 +52,7 @@ pub(crate) fn was_left_mounted(image: &Path) -> io::Result<bool> {
     Ok(features[0] & NEEDS_RECOVERY != 0)
 }
 
-pub(crate) async fn examine(volume: &str, image: &Path, acknowledged: &[Record]) -> Vec<Finding> {
+pub(crate) async fn check_file_system(volume: &str, image: &Path) -> Option<Finding> {
     let fsck = |options: &[&str]| {
         let mut command = program("e2fsck");
         command.args(options).arg(image);
@@ -61,9 +61,13 @@ pub(crate) async fn examine(volume: &str, image: &Path, acknowledged: &[Record])
     // The next mount would replay the journal too. The check after it repairs nothing.
     fsck(&["-y", "-E", "journal_only"]).await;
     let check = fsck(&["-f", "-n"]).await;
-    if check.code != 0 {
-        let fsck = check.stdout + &check.stderr;
-        return vec![Finding::DamagedFileSystem { volume: volume.into(), fsck }];
+    let fsck = check.stdout + &check.stderr;
+    (check.code != 0).then(|| Finding::DamagedFileSystem { volume: volume.into(), fsck })
+}
+
+pub(crate) async fn examine(volume: &str, image: &Path, acknowledged: &[Record]) -> Vec<Finding> {
+    if let Some(damage) = check_file_system(volume, image).await {
+        return vec![damage];
     }
     let text =
         run(program("debugfs").args(["-R", &format!("cat {RECORDS_FILE}")]).arg(image)).await;

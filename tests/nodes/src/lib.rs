@@ -22,6 +22,7 @@ mod reports;
 mod workload;
 
 pub use cluster::{Attaching, RealCluster};
+pub use hypervisor::Condition;
 pub use judge::Finding;
 pub use release::Release;
 pub use workload::{Owner, Workload, WritingPod};

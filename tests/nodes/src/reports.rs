@@ -1,6 +1,7 @@
 //! Collects what the writers report.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use berth_guest::{Outcome, Record, Report};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -10,14 +11,14 @@ use crate::network::listen_on_loopback;
 
 pub(crate) struct Reports {
     pub(crate) port: u16,
-    heard: Arc<Mutex<Vec<Report>>>,
+    heard: Arc<Mutex<Vec<(Instant, Report)>>>,
     _task: JoinSet<()>,
 }
 
 impl Reports {
     pub(crate) async fn listen() -> Self {
         let (listener, port) = listen_on_loopback().await;
-        let (heard, mut task) = (Arc::<Mutex<Vec<Report>>>::default(), JoinSet::new());
+        let (heard, mut task) = (Arc::<Mutex<Vec<_>>>::default(), JoinSet::new());
         let shared = heard.clone();
         task.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -25,7 +26,8 @@ impl Reports {
                 tokio::spawn(async move {
                     while let Ok(Some(line)) = lines.next_line().await {
                         // A power cut can end a report halfway.
-                        lock(&heard).extend(serde_json::from_str::<Report>(&line));
+                        lock(&heard)
+                            .extend(serde_json::from_str(&line).map(|it| (Instant::now(), it)));
                     }
                 });
             }
@@ -35,7 +37,17 @@ impl Reports {
 
     /// In the order of their arrival.
     pub(crate) fn about(&self, volume: &str) -> Vec<Report> {
-        lock(&self.heard).iter().filter(|report| report.volume == volume).cloned().collect()
+        lock(&self.heard)
+            .iter()
+            .map(|(_, it)| it)
+            .filter(|it| it.volume == volume)
+            .cloned()
+            .collect()
+    }
+
+    pub(crate) fn first_write_of(&self, pod: &str) -> Option<Instant> {
+        let is_write = |it: &Report| it.pod == pod && matches!(it.outcome, Outcome::Synced(_));
+        lock(&self.heard).iter().find_map(|(at, report)| is_write(report).then_some(*at))
     }
 
     pub(crate) fn acknowledged(&self, volume: &str) -> Vec<Record> {
@@ -47,6 +59,6 @@ impl Reports {
     }
 }
 
-fn lock(heard: &Mutex<Vec<Report>>) -> MutexGuard<'_, Vec<Report>> {
+fn lock<T>(heard: &Mutex<T>) -> MutexGuard<'_, T> {
     heard.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,7 @@
 //! A pod that writes to a volume, and the controller that keeps it running.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use berth_guest::{Outcome, Report};
 use berth_tests::paths::PODS;
@@ -80,6 +81,10 @@ impl Workload {
     pub fn last_record_of(&self, pod: &WritingPod) -> u64 {
         let records = self.reports.acknowledged(&self.volume.name).into_iter();
         records.filter(|it| it.pod == pod.uid).map(|it| it.number).max().unwrap_or_default()
+    }
+
+    pub fn first_write_of(&self, pod: &WritingPod) -> Instant {
+        self.reports.first_write_of(&pod.uid).expect("the pod has written")
     }
 
     pub fn reports(&self) -> Vec<Report> {

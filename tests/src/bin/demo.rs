@@ -5,11 +5,9 @@ use std::time::Instant;
 use std::{fs, io};
 
 use berth_sim::VmKind;
-use berth_tests::{
-    Berth, Node, Scene, User, Volume, eventually, paths, program, until_interrupted,
-};
+use berth_tests::{Berth, Database, Node, Scene, User, program, until_interrupted};
 use clap::{Parser, ValueEnum};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -33,62 +31,43 @@ async fn main() -> io::Result<()> {
 }
 
 async fn story(options: Options) -> io::Result<()> {
-    println!("Starting etcd, kube-apiserver, a simulated cloud and berth, all on loopback.");
+    println!("Starting a Kubernetes control plane, a simulated cloud and berth, all on loopback.");
     let scene = match options.cloud {
         Cloud::Aws => Scene::aws().await,
         Cloud::Azure => Scene::azure(VmKind::Standalone).await,
         Cloud::Gce => Scene::gce().await,
     };
-    let (first, second, volume) =
-        (scene.node("node-1").await, scene.node("node-2").await, scene.volume("data").await);
-    let berth = scene
-        .berth(&["--leader-elect", "--fence-nodes", "--attach-detach-reconcile-sync-period=2s"])
-        .await;
-    berth.metric_reaches("berth_last_verification_timestamp_seconds", "", 1).await;
+    let scene = Database::beside("controller", scene).await;
+    let recovery = ["--fast-failover", "--restart-broken-pods"];
+    let others = ["--leader-elect", "--attach-detach-reconcile-sync-period=2s"];
+    let berth = scene.berth(&[recovery, others].concat()).await;
+    let ([home, ..], volume) = (&scene.nodes, &scene.volume);
+    scene.deploy().await;
+    println!("The pod db-0 of a StatefulSet runs on n1, with the volume data.");
+    scene.cordon_the_others(true).await;
 
-    let started = begin("Attach: pod db is scheduled to node-1.");
-    scene.add_pod("db", &first.name, &volume.name).await;
-    end(&scene, &first, &volume, started).await;
-
-    let started = begin("Move: pod db is deleted, and made again on node-2.");
-    scene.move_pod("db", &second, &volume).await;
-    end(&scene, &second, &volume, started).await;
-
-    let started = begin("Repair: someone detaches the disk in the cloud.");
+    let outage = begin(&scene, "Someone detaches the disk in the cloud.").await;
     if options.cloud == Cloud::Aws {
         println!("  EC2 reads may be 10 s old, so none contradicts an attach that is younger.");
     }
-    scene.cloud().detach_by_hand(&second.machine, &volume.disk);
-    end(&scene, &second, &volume, started).await;
-    show_event(&scene, "db", "VolumeNotAttached").await;
-    show_event(&scene, "db", "PodRestartNeeded").await;
+    scene.cloud().detach_by_hand(&home.machine, &volume.disk);
+    end(&scene, outage, &["VolumeNotAttached", "PodRestarted"]).await;
 
     if options.cloud == Cloud::Azure {
-        let started = begin("Correct: someone moves the disk to LUN 7.");
-        scene.cloud().detach_by_hand(&second.machine, &volume.disk);
-        assert!(scene.cloud().attach_by_hand(&second.machine, &volume.disk, Some("7")).is_ok());
-        end(&scene, &second, &volume, started).await;
-        show_event(&scene, "db", "VolumeDeviceChanged").await;
+        let outage = begin(&scene, "Someone moves the disk to LUN 7.").await;
+        scene.cloud().detach_by_hand(&home.machine, &volume.disk);
+        assert!(scene.cloud().attach_by_hand(&home.machine, &volume.disk, Some("7")).is_ok());
+        end(&scene, outage, &["VolumeDeviceChanged"]).await;
     }
 
-    let started = begin("Fail over: node-2 loses power with the disk mounted.");
-    println!(
-        "  The demo marks it NotReady and evicts its pod at once; Kubernetes takes about a minute."
-    );
-    scene.power_off(&second);
-    scene.set_ready(&second.name, false).await;
-    show_event(&scene, &second.name, "NodeFenced").await;
-    scene.move_pod("db", &first, &volume).await;
-    end(&scene, &first, &volume, started).await;
+    scene.cordon_the_others(false).await;
+    let outage = begin(&scene, "The machine of n1 loses power with the disk mounted.").await;
+    scene.power_off(home);
+    end(&scene, outage, &["PodFailedOver"]).await;
 
     if options.keep {
-        scene.power_on(&second).await;
-        eventually("the taint is gone", async || {
-            !scene.api.get(paths::NODES, &second.name).await["spec"]
-                .to_string()
-                .contains("out-of-service")
-        })
-        .await;
+        scene.power_on(home).await;
+        scene.is_left_clean().await;
         scene.volume("spare").await;
         let mut pulls = signal(SignalKind::user_defined1())?;
         print_directions(&scene, &berth)?;
@@ -103,26 +82,23 @@ async fn story(options: Options) -> io::Result<()> {
     Ok(())
 }
 
-fn begin(title: &str) -> Instant {
+/// The pod that is about to lose its disk, and when.
+struct Outage(Value, Instant);
+
+async fn begin(db: &Database, title: &str) -> Outage {
     println!("\n{title}");
-    Instant::now()
+    Outage(db.pod_uid().await, Instant::now())
 }
 
-async fn end(scene: &Scene, node: &Node, volume: &Volume, started: Instant) {
-    scene.mountable(node, volume).await;
-    let (took, device) =
-        (started.elapsed().as_secs_f64(), volume.device_on(node).unwrap_or_default());
-    println!(
-        "  Mountable on {} ({} {device}) after {took:.3} s.",
-        node.name,
-        node.cloud.device_key()
-    );
-    scene.mounted(node, volume).await;
-}
-
-async fn show_event(scene: &Scene, about: &str, reason: &str) {
-    let event = scene.event(about, reason, "").await;
-    println!("  Event {reason} on {about}: {}", event["message"].as_str().unwrap_or_default());
+async fn end(db: &Database, Outage(pod, started): Outage, reasons: &[&str]) {
+    let node: &Node = db.replaced(&pod).await;
+    let (took, device) = (started.elapsed(), db.volume.device_on(node).unwrap_or_default());
+    for reason in reasons {
+        let event = db.event(Database::POD, reason, "").await;
+        println!("  Event {reason}: {}", event["message"].as_str().unwrap_or_default());
+    }
+    let place = format!("{} ({} {device})", node.name, node.cloud.device_key());
+    println!("  A new pod has a sound mount on {place} after {took:.1?}.");
 }
 
 fn print_directions(scene: &Scene, berth: &Berth) -> io::Result<()> {
@@ -143,7 +119,7 @@ fn print_directions(scene: &Scene, berth: &Berth) -> io::Result<()> {
         variables.map(|(name, value)| format!("export {name}=\"{value}\"\n")).collect::<String>(),
     )?;
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "spare"}}]);
-    let spec = json!({"nodeName": "node-2", "containers": [{"name": "main", "image": "none"}], "volumes": volumes});
+    let spec = json!({"nodeName": "n2", "containers": [{"name": "main", "image": "none"}], "volumes": volumes});
     fs::write(
         &pod,
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "spare"}, "spec": spec})
@@ -154,8 +130,11 @@ fn print_directions(scene: &Scene, berth: &Berth) -> io::Result<()> {
     println!("  . {}", settings.display());
     println!("  kubectl get nodes,pods,pv,volumeattachments,events");
     println!("  kubectl create -f {}    # a pod with another disk", pod.display());
-    println!("  kill -USR1 {}    # pulls the disk of pod db out in the cloud", std::process::id());
-    println!("  berth explain pod/db");
+    println!(
+        "  kill -USR1 {}    # pulls the disk of pod db-0 out in the cloud",
+        std::process::id()
+    );
+    println!("  berth explain pod/db-0");
     println!("  curl http://{}/metrics", berth.address);
     println!("  kill {} && berth run    # your own berth in place of the demo's", berth.id());
     Ok(())

@@ -17,6 +17,7 @@ use serde_json::json;
 use self::samples::Samples;
 use crate::contender::Column;
 use crate::growth::Cost;
+use crate::outages::{Fault, Remedy};
 use crate::size::Size;
 
 pub(crate) use row::{Row, Unit};
@@ -29,13 +30,16 @@ pub(crate) struct Results {
     rows: Rows,
     /// The baseline once more, by the Berth column whose cluster it ran in, where each has its own.
     beside: BTreeMap<Column, Rows>,
+    /// In seconds. `None` for an outage that outlasted the benchmark's patience.
+    outages: BTreeMap<Fault, BTreeMap<Remedy, Vec<Option<f64>>>>,
     /// By number of nodes.
     growth: BTreeMap<Cost, BTreeMap<usize, Samples>>,
 }
 
 impl Results {
     pub(crate) fn new(size: Size) -> Self {
-        Self { size, rows: Rows::new(), beside: BTreeMap::new(), growth: BTreeMap::new() }
+        let (rows, beside, outages, growth) = Default::default();
+        Self { size, rows, beside, outages, growth }
     }
 
     /// In the row's unit.
@@ -60,12 +64,23 @@ impl Results {
         self.add(row, column, time.as_secs_f64());
     }
 
+    pub(crate) fn add_outage(&mut self, fault: Fault, remedy: Remedy, time: Option<Duration>) {
+        eprintln!("{}: {}: {time:.1?}", fault.title(), remedy.title());
+        let samples = self.outages.entry(fault).or_default().entry(remedy).or_default();
+        samples.push(time.map(|it| it.as_secs_f64()));
+    }
+
     pub(crate) fn add_growth(&mut self, cost: Cost, nodes: usize, value: f64) {
         self.growth.entry(cost).or_default().entry(nodes).or_default().push(value);
     }
 
     pub(crate) fn tables(&self) -> String {
-        let tables = [tables::figures(self), tables::verdicts(self), tables::growth(self)];
+        let tables = [
+            tables::figures(self),
+            tables::verdicts(self),
+            tables::outages(self),
+            tables::growth(self),
+        ];
         tables.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 

@@ -23,6 +23,9 @@ pub(crate) enum Row {
     PeakMemory,
     ProcessorAtRest,
     VerificationCalls,
+    LeaseProcessor,
+    LeaseRate,
+    LeaseCalls,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -52,6 +55,9 @@ impl Row {
             Self::PeakMemory => "Peak memory".into(),
             Self::ProcessorAtRest => "CPU at rest".into(),
             Self::VerificationCalls => "Calls per verification".into(),
+            Self::LeaseProcessor => format!("CPU to watch {} Leases", size.lease_nodes),
+            Self::LeaseRate => "Renewals a second there".into(),
+            Self::LeaseCalls => "Cloud calls there".into(),
         }
     }
 
@@ -65,12 +71,14 @@ impl Row {
             | Self::BurstUnderQuota
             | Self::ColdStart => Unit::Seconds,
             Self::PeakMemory => Unit::Mebibytes,
-            Self::ProcessorAtRest => Unit::Millicores,
+            Self::ProcessorAtRest | Self::LeaseProcessor => Unit::Millicores,
             Self::Polls
             | Self::HeartbeatRate
             | Self::Writes
             | Self::Events
-            | Self::VerificationCalls => Unit::Count,
+            | Self::VerificationCalls
+            | Self::LeaseRate
+            | Self::LeaseCalls => Unit::Count,
         }
     }
 }

@@ -7,6 +7,7 @@ use super::row::rounded;
 use super::samples::Samples;
 use super::targets::{self, Reached};
 use crate::contender::Column;
+use crate::outages::{PATIENCE, Remedy};
 
 type Cells = Vec<String>;
 
@@ -30,6 +31,25 @@ pub(super) fn verdicts(results: &Results) -> Option<String> {
         vec![verdict.row.title(results.size), verdict.target, ec2, azure]
     });
     table(["Work", "Target", "EC2", "Azure"].map(String::from).into(), rows.collect())
+}
+
+pub(super) fn outages(results: &Results) -> Option<String> {
+    let rows = results.outages.iter().map(|(fault, remedies)| {
+        let cell = |(remedy, times): (&Remedy, &Vec<Option<f64>>)| {
+            let worst = times.iter().map(|it| it.unwrap_or(f64::INFINITY)).fold(0.0, f64::max);
+            let shown = match worst.is_finite() {
+                true => format!("{worst:.1} s"),
+                false => format!("over {} s", PATIENCE.as_secs()),
+            };
+            match fault.target(*remedy).filter(|target| worst > target.as_secs_f64()) {
+                Some(target) => format!("**{shown}, missed {} s**", target.as_secs()),
+                None => shown,
+            }
+        };
+        once(fault.title().into()).chain(remedies.iter().map(cell)).collect()
+    });
+    let titles = once("The longest outage").chain(Remedy::ALL.map(Remedy::title));
+    table(titles.map(String::from).collect(), rows.collect())
 }
 
 pub(super) fn growth(results: &Results) -> Option<String> {

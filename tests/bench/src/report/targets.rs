@@ -41,6 +41,8 @@ const TARGETS: &[(Row, Target)] = &[
     (Row::PeakMemory, Target::Ahead(10.0, Shipped)),
     (Row::ProcessorAtRest, Target::Ahead(50.0, Shipped)),
     (Row::VerificationCalls, Target::AtMost(5.0, 20.0)),
+    (Row::LeaseProcessor, Target::AtMost(50.0, 50.0)),
+    (Row::LeaseCalls, Target::AtMost(0.0, 0.0)),
 ];
 
 #[derive(Serialize)]

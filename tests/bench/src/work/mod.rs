@@ -3,6 +3,7 @@
 pub(crate) mod burst;
 pub(crate) mod heartbeats;
 pub(crate) mod large;
+pub(crate) mod leases;
 pub(crate) mod lone;
 
 use std::time::Duration;

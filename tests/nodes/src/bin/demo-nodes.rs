@@ -3,9 +3,12 @@
 use std::io;
 use std::time::Instant;
 
-use berth_nodes::{Owner, RealCluster, Release, Workload, WritingPod};
-use berth_sim::{Arm, VmKind};
+use berth_nodes::{Finding, Owner, RealCluster, Release, Workload, WritingPod};
+use berth_sim::{Arm, Power, VmKind};
 use berth_tests::{Node, User, until_interrupted};
+
+const SETTINGS: &str =
+    "mode=controller,syncPeriod=5s,recovery.fastFailover=true,recovery.restartBrokenPods=true";
 
 #[tokio::main]
 async fn main() -> io::Result<()> {
@@ -19,18 +22,25 @@ async fn story(keep: bool) -> io::Result<()> {
     let (first, second) = (cluster.nodes[0].clone(), cluster.nodes[1].clone());
     end("Both kubelets are Ready", started);
 
-    let started = begin("Install: Helm installs Berth's image in controller mode.");
-    let release = Release::install(&cluster, &arm, "mode=controller,fenceNodes=true").await;
+    let started =
+        begin("Install: Helm installs Berth's image in controller mode, with recovery on.");
+    let release = Release::install(&cluster, &arm, SETTINGS).await;
     release.test(&cluster).await;
     end("Its pods are Ready and `helm test` has passed", started);
 
     let started = begin("Attach: a StatefulSet's pod is scheduled to n1.");
     let db = cluster.add_workload("db", Owner::StatefulSet, &first).await;
-    let old = writes(&db, &first, started).await;
+    writes(&db, &first, started).await;
 
-    let started = begin("Move: n1 is cordoned, and the pod is deleted.");
-    cluster.kubectl(&["cordon", &first.name]).await;
-    cluster.kubectl(&["delete", "pod", &old.name]).await;
+    let started = begin("Heal: someone detaches the disk in the cloud, and the pod's writes fail.");
+    cluster.kubectl(&["cordon", &second.name]).await;
+    cluster.cloud.detach_by_hand(&first.machine, &db.volume.disk);
+    db.fails_on(&first).await;
+    let old = writes(&db, &first, started).await;
+    cluster.kubectl(&["uncordon", &second.name]).await;
+
+    let started = begin("Fail over: n1 loses power, with one of Berth's two replicas.");
+    cluster.set_power(&first, Power::Stopped).await;
     let new = writes(&db, &second, started).await;
     let acknowledged = db.last_record_of(&old);
     println!(
@@ -39,7 +49,7 @@ async fn story(keep: bool) -> io::Result<()> {
     );
 
     if keep {
-        cluster.kubectl(&["uncordon", &first.name]).await;
+        cluster.set_power(&first, Power::Running).await;
         println!("\nLeft running until Ctrl-C. In another terminal:\n");
         println!("  export KUBECONFIG={}", cluster.plane.kubeconfig(User::Admin).display());
         println!("  kubectl get nodes,pods,volumeattachments --all-namespaces");
@@ -48,7 +58,12 @@ async fn story(keep: bool) -> io::Result<()> {
     }
 
     begin("Judge: the machines lose power, and the disk's image is read.");
-    assert_eq!(cluster.judge().await, [], "the judge has findings");
+    let [detached, failed] = ["db", "db"].map(String::from);
+    let by_hand = [
+        Finding::DetachedWhileMounted { volume: detached },
+        Finding::FailedWrites { volume: failed },
+    ];
+    assert_eq!(cluster.judge().await, by_hand, "the judge has other findings");
     println!("  Every acknowledged record is there, and fsck finds nothing.");
     Ok(())
 }
