@@ -19,6 +19,9 @@ recovery:
   # Berth deletes only pods that are in these namespaces and match this label selector. Empty admits all.
   namespaces: []
   podSelector: ""
+  # Helm keeps Berth's right to patch Nodes while one has its taint. Argo CD and `helm template` cannot
+  # see that, so set this as you turn recovery or fenceNodes off, until no taint is left.
+  keepRightToLiftTaints: false
 # Time between two checks of every attachment against the cloud.
 syncPeriod: 30s
 # Where the stock attachers of the AWS and Azure drivers keep their Leases.

@@ -228,6 +228,16 @@ async fn recovery_works_on_the_charts_rights_which_last_while_a_taint_does() {
     release.assert_denied(&["patch nodes", "delete pods", "patch pods/status"]).await;
 }
 
+#[test]
+fn a_value_keeps_the_right_to_lift_taints_where_the_chart_cannot_see_the_cluster() {
+    let may_patch_nodes = |values: &str| {
+        let rendered = template(&format!("{VALUES},{values}")).stdout;
+        String::from_utf8_lossy(&rendered).contains("[nodes], verbs: [get, patch]")
+    };
+    assert!(may_patch_nodes("recovery.keepRightToLiftTaints=true"));
+    assert!(!may_patch_nodes("recovery.keepRightToLiftTaints=false"));
+}
+
 #[tokio::test]
 async fn an_attacher_does_its_job_on_the_charts_rights() {
     let scene = Scene::aws().await;

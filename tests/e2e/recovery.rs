@@ -42,6 +42,7 @@ async fn fails_over_and_heals(mode: &str, scene: Scene) {
     assert!(db.taints().await.contains(&FAILOVER_TAINT.into()));
     let leaving = command(&db, &["check", "--leaving"]).await;
     assert!(leaving.stdout.contains("n1 would keep Berth's out-of-service taint"), "{leaving:?}");
+    assert!(leaving.stdout.contains("kubectl annotate node n1 berth/recovery-"), "{leaving:?}");
 
     db.power_on(home).await;
     db.is_left_clean().await;

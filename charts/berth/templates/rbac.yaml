@@ -46,7 +46,7 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [create]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
-  {{- if or (include "berth.taintsNodes" .) (include "berth.hasTaintsToLift" .) }}
+  {{- if or (include "berth.taintsNodes" .) $recovery.keepRightToLiftTaints (include "berth.hasTaintsToLift" .) }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   {{- end }}
   {{- if or $recovery.fastFailover $recovery.restartBrokenPods }}

@@ -56,8 +56,7 @@ pub(super) async fn on_nodes(
             inspection.set_power(driver, readings);
         }
     }
-    let reader =
-        Reader { api: session.api.clone(), providers: session.providers.clone(), settings };
+    let reader = Reader::new(session.api.clone(), session.providers.clone(), settings);
     for _ in 0..MAX_ROUNDS {
         let reads = preview.reads(inspection);
         if reads.is_empty() {

@@ -17,12 +17,21 @@ use crate::cluster::api::Api;
 use crate::cluster::requests::Requests;
 
 pub(crate) struct Reader {
-    pub api: Api,
-    pub providers: BTreeMap<DriverName, Arc<dyn Provider>>,
-    pub settings: Settings,
+    api: Api,
+    providers: BTreeMap<DriverName, Arc<dyn Provider>>,
+    settings: Settings,
+    lists: placement::SharedLists,
 }
 
 impl Reader {
+    pub(crate) fn new(
+        api: Api,
+        providers: BTreeMap<DriverName, Arc<dyn Provider>>,
+        settings: Settings,
+    ) -> Self {
+        Self { api, providers, settings, lists: placement::SharedLists::default() }
+    }
+
     /// `None` for a request that would change something.
     pub(crate) async fn read(&self, node: &NodeName, request: &Request) -> Option<Answer> {
         Some(match request {

@@ -2,16 +2,50 @@
 //! to nodes, and neither free resources nor affinity between pods.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use berth_state::recovery::Placement;
 use berth_state::{Failure, Node, NodeName, PersistentVolume, PodRef, PvName};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::Reader;
 use crate::cluster::affinity;
+use crate::cluster::api::Api;
 use crate::cluster::raw::{self, Selector, items, name_of, text};
 use crate::cluster::slim::Kind;
 use crate::cluster::taints::Taint;
+
+/// When a zone is cut off, all its nodes ask at once, and must not each list the cluster.
+const LISTS_SERVE_FOR: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(super) struct SharedLists(Mutex<Option<(Instant, Listed)>>);
+
+type Listed = Result<Arc<Lists>, Failure>;
+
+struct Lists {
+    nodes: Vec<Value>,
+    pvs: BTreeMap<PvName, Value>,
+}
+
+impl SharedLists {
+    async fn get(&self, api: &Api) -> Listed {
+        let mut last = self.0.lock().await;
+        if let Some((_, lists)) = last.as_ref().filter(|(at, _)| at.elapsed() < LISTS_SERVE_FOR) {
+            return lists.clone();
+        }
+        let lists = tokio::try_join!(
+            raw::list(api, Node::PATH, Selector::All, |it| Some(scheduling_part_of(&it))),
+            raw::list(api, PersistentVolume::PATH, Selector::All, |it| affinity_of(&it)),
+        );
+        let lists =
+            lists.map(|(nodes, pvs)| Arc::new(Lists { nodes, pvs: pvs.into_iter().collect() }));
+        last.insert((Instant::now(), lists.map_err(Failure::from))).1.clone()
+    }
+}
 
 impl Reader {
     pub(super) async fn placement(
@@ -20,17 +54,13 @@ impl Reader {
         pods: &[(PodRef, Vec<PvName>)],
     ) -> Result<Placement, Failure> {
         let (api, selector) = (&self.api, self.settings.power_off_node_selector.as_ref());
-        let (mut others, pvs, selected) = tokio::try_join!(
-            raw::list(api, Node::PATH, Selector::All, |it| Some(scheduling_part_of(&it))),
-            raw::list(api, PersistentVolume::PATH, Selector::All, |it| affinity_of(&it)),
-            raw::find_selected(api, Node::PATH, name.as_str(), selector),
-        )?;
-        let node = others.extract_if(.., |it| name_of(it) == name.as_str()).last();
-        let node = node.ok_or_else(|| Failure::new("the Node has just been deleted"))?;
-        let pvs = BTreeMap::from_iter(pvs);
-
         let mut placement = Placement::default();
-        placement.is_selected = selected.is_some();
+        let selected = raw::find_selected(api, Node::PATH, name.as_str(), selector).await?;
+        let Some(node) = selected else { return Ok(placement) };
+        placement.is_selected = true;
+
+        let Lists { nodes, pvs } = &*self.lists.get(api).await?;
+        let others: Vec<_> = nodes.iter().filter(|it| name_of(it) != name.as_str()).collect();
         let local = pvs.iter().find(|(_, pv)| is_local(pv, &node, &others));
         placement.local_volume = local.map(|(name, _)| name.clone());
         for (id, names) in pods {
@@ -60,7 +90,7 @@ fn affinity_of(pv: &Value) -> Option<(PvName, Value)> {
 
 /// A CSI driver's local volume is known only by an affinity for this one node. A cloud's disk may
 /// have that too, in a zone with one node.
-fn is_local(pv: &Value, node: &Value, others: &[Value]) -> bool {
+fn is_local(pv: &Value, node: &Value, others: &[&Value]) -> bool {
     let spec = &pv["spec"];
     let terms = items(&spec["nodeAffinity"]["required"]["nodeSelectorTerms"]);
     let mut requirements =
@@ -97,7 +127,7 @@ mod tests {
 
     #[test]
     fn a_volume_for_one_node_is_local_and_a_disk_in_a_zone_of_one_node_is_not() {
-        let local = |pv: &Value| is_local(pv, &node("n1", "a"), &[node("n2", "b")]);
+        let local = |pv: &Value| is_local(pv, &node("n1", "a"), &[&node("n2", "b")]);
         assert!(local(&needing("topology.example/node", "n1")));
         assert!(!local(&needing("topology.example/node", "n2")));
         let mut zonal = needing(ZONE, "a");

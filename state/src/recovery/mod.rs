@@ -32,7 +32,7 @@ use self::report::Reporter;
 use crate::cache::{Cache, Update};
 use crate::clock::{Clock, Timers};
 use crate::engine::Engine;
-use crate::model::{NamespacedName, NodeName, Power, Reply, Role, Time, Watch};
+use crate::model::{NamespacedName, NodeName, Reply, Role, Time, Watch};
 
 /// A node that waits is planned again after this long, since what it waits for may be another's.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
@@ -249,10 +249,8 @@ impl Recovery {
             }
             Step::WatchPower(CloudMachine { driver, id }, since) => {
                 let power = &engine.world().power;
-                if let Some(read) = power.last_read(&id)
-                    && power.fresh(&id, read.answered) != Some(Power::Running)
-                {
-                    work.on_not_running(read.answered);
+                if let Some(read) = power.last_read(&id) {
+                    work.on_power_read(power.fresh(&id, read.answered), read.answered);
                 }
                 engine.watch_power(node, (&driver, &id), since);
             }

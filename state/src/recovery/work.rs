@@ -1,11 +1,15 @@
 //! What this process remembers of a node while recovery has work there. A restart may lose all of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::reads::Read;
 use super::{Answer, Note, Placement, Pod, PowerOffOutcome, Record, Request, Silence, Wait};
 use crate::clock::{Backoff, Retry};
-use crate::model::{DiskId, Failure, Location, Reading, Reply, Time, Uid};
+use crate::model::{DiskId, Failure, Location, Power, Reading, Reply, Time, Uid};
+
+/// While its power cannot be read for this long, a machine could stop and start.
+const UNSEEN_START_TAKES: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, Hash)]
 pub(super) struct Work {
@@ -19,26 +23,32 @@ pub(super) struct Work {
     is_writing: bool,
     /// The cached Node may be behind, so the next write follows a read.
     pub write_failed_at: Option<Time>,
-    /// The pods that were deleted. Those that are being deleted have what to say afterwards.
-    deletions: BTreeMap<Uid, Option<Note>>,
+    deletions: BTreeMap<Uid, Deletion>,
     retry: Retry,
     failure: Option<Failure>,
     /// The pods that were there when the machine was first found stopped.
     first_pods: Option<BTreeSet<Uid>>,
-    /// When the cloud last failed to show the machine running.
+    /// When the machine was last not running, or may have been started unseen.
     not_running_at: Time,
+    unreadable_since: Option<Time>,
     power_off: PowerOff,
+}
+
+#[derive(Clone, Hash)]
+struct Deletion {
+    is_forced: bool,
+    /// What to say afterwards, until the request is answered.
+    note: Option<Note>,
 }
 
 /// How far this process has come with the power-off that it recorded.
 #[derive(Clone, Default, Hash)]
 pub(super) enum PowerOff {
-    /// It has recorded none, or does not know what became of its request.
+    /// It has recorded none, or has sent the request. One that the cloud accepted can still fail.
     #[default]
     Unknown,
     Recorded(Silence),
     Sent(Note),
-    Accepted,
     Refused(Failure, Time),
 }
 
@@ -69,6 +79,10 @@ impl Work {
         self.deletions.contains_key(pod)
     }
 
+    pub(super) fn has_force_deleted(&self, pod: &Uid) -> bool {
+        self.deletions.get(pod).is_some_and(|deletion| deletion.is_forced)
+    }
+
     pub(super) fn is_new_since_failover(&self, pod: &Uid) -> bool {
         self.first_pods.as_ref().is_some_and(|first| !first.contains(pod))
     }
@@ -87,12 +101,17 @@ impl Work {
             || self.placement.is_in_flight()
             || self.local_disks.is_in_flight()
             || self.locations.values().any(Read::is_in_flight)
-            || self.deletions.values().any(Option::is_some)
+            || self.deletions.values().any(|deletion| deletion.note.is_some())
             || matches!(self.power_off, PowerOff::Sent(_))
     }
 
-    pub(super) fn on_not_running(&mut self, at: Time) {
-        self.not_running_at = at;
+    /// `None` for a read that failed.
+    pub(super) fn on_power_read(&mut self, power: Option<Power>, at: Time) {
+        let has_gap = self.unreadable_since.is_some_and(|since| at >= since + UNSEEN_START_TAKES);
+        if has_gap || power.is_some_and(|power| power != Power::Running) {
+            self.not_running_at = at;
+        }
+        self.unreadable_since = power.is_none().then(|| self.unreadable_since.unwrap_or(at));
     }
 
     pub(super) fn on_stopped(&mut self, pods: BTreeSet<Uid>) {
@@ -101,7 +120,7 @@ impl Work {
 
     pub(super) fn on_heard(&mut self) {
         self.first_pods = None;
-        if matches!(self.power_off, PowerOff::Accepted | PowerOff::Refused(..)) {
+        if matches!(self.power_off, PowerOff::Refused(..)) {
             self.power_off = PowerOff::Unknown;
         }
     }
@@ -123,7 +142,9 @@ impl Work {
                 (self.sent, self.is_writing) = (Some((record.clone(), notes)), true);
             }
             Request::ForceDelete { pod, .. } | Request::Delete(pod) => {
-                self.deletions.insert(pod.at.uid.clone(), notes.pop());
+                let is_forced = matches!(request, Request::ForceDelete { .. });
+                let deletion = Deletion { is_forced, note: notes.pop() };
+                self.deletions.insert(pod.at.uid.clone(), deletion);
             }
             Request::PowerOff { .. } => {
                 self.power_off = notes.pop().map_or(PowerOff::Unknown, PowerOff::Sent);
@@ -169,7 +190,7 @@ impl Work {
             }
             Answer::Deleted(pod, Ok(())) => {
                 self.on_success();
-                return self.deletions.get_mut(&pod)?.take();
+                return self.deletions.get_mut(&pod)?.note.take();
             }
             Answer::Deleted(pod, Err(failure)) => {
                 self.deletions.remove(&pod);
@@ -177,15 +198,8 @@ impl Work {
             }
             Answer::PowerOff(outcome) => {
                 let PowerOff::Sent(note) = std::mem::take(&mut self.power_off) else { return None };
-                match outcome {
-                    PowerOffOutcome::Accepted => self.power_off = PowerOff::Accepted,
-                    PowerOffOutcome::Unknown(_) => {}
-                    PowerOffOutcome::Refused(failure) => {
-                        self.power_off = PowerOff::Refused(failure, now);
-                        return None;
-                    }
-                }
-                return Some(note);
+                let PowerOffOutcome::Refused(failure) = outcome else { return Some(note) };
+                self.power_off = PowerOff::Refused(failure, now);
             }
         }
         None

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::stock::{self, Attacher, StockController};
 use super::{Report, SEE_MIGRATION};
 use crate::cli::{CheckFlags, DriverNamespaces};
-use crate::cluster::keys::{OUT_OF_SERVICE_TAINT, RESTART_TAINT};
+use crate::cluster::keys::{OUT_OF_SERVICE_TAINT, RECOVERY_ANNOTATION, RESTART_TAINT};
 use crate::cluster::raw::{self, Selector, items, name_of};
 use crate::cluster::slim::Kind;
 use crate::cluster::taints::{OwnTaint, Taint};
@@ -31,10 +31,11 @@ async fn check_taints(session: &Session, report: &mut Report) -> anyhow::Result<
     let taints_of = |node: Value| {
         let taints: Vec<_> = items(&node["spec"]["taints"]).map(Taint::of).collect();
         let own: Vec<_> = OwnTaint::ALL.into_iter().filter(|it| it.is_among(&taints)).collect();
-        (!own.is_empty()).then(|| (name_of(&node).to_owned(), own))
+        let has_record = node["metadata"]["annotations"].get(RECOVERY_ANNOTATION).is_some();
+        (has_record || !own.is_empty()).then(|| (name_of(&node).to_owned(), own, has_record))
     };
     let tainted = raw::list(&session.api, Node::PATH, Selector::All, taints_of).await?;
-    for (node, taints) in &tainted {
+    for (node, taints, has_record) in &tainted {
         if taints.iter().any(|it| it.key() == OUT_OF_SERVICE_TAINT) {
             report.fail(
                 "leaving",
@@ -47,6 +48,15 @@ async fn check_taints(session: &Session, report: &mut Report) -> anyhow::Result<
                 "leaving",
                 format!("node {node} would keep the taint {RESTART_TAINT}"),
                 format!("Let Berth finish, or: kubectl taint node {node} {RESTART_TAINT}-"),
+            );
+        }
+        if *has_record {
+            report.fail(
+                "leaving",
+                format!("node {node} would keep {RECOVERY_ANNOTATION}, which stops another Berth"),
+                format!(
+                    "Let Berth finish, or: kubectl annotate node {node} {RECOVERY_ANNOTATION}-"
+                ),
             );
         }
     }

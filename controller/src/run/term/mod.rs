@@ -121,7 +121,7 @@ impl Term {
 
     fn executor(&self, clock: Clock) -> Executor {
         let (api, settings) = (self.requests.api.clone(), self.recovery.clone());
-        let reader = Reader { api, providers: self.providers.all(), settings };
+        let reader = Reader::new(api, self.providers.all(), settings);
         Executor { reader, requests: self.requests.clone(), clock }
     }
 }

@@ -15,6 +15,8 @@ pub enum Wait {
     WatchLost,
     #[error("the node is paused by the annotation berth/paused")]
     Paused,
+    #[error("the node is paused by the annotation berth/paused, so Berth's taint stays on it")]
+    PausedWithTaint,
     #[error("the Berth with the Lease {0} is at work on the node")]
     OtherInstallation(LeaseName),
     #[error("--max-forced-nodes is reached")]
@@ -39,8 +41,8 @@ pub enum Wait {
     NotSelected,
     #[error("control-plane node {0} is powered off already")]
     OtherControlPlaneNode(NodeName),
-    #[error("--max-powered-off-nodes is reached")]
-    PowerOffLimit,
+    #[error("--max-powered-off-nodes is reached by the nodes [{}]", names(.0))]
+    PowerOffLimit(Vec<NodeName>),
     #[error("no node that is being heard can take its pods and their volumes")]
     NowhereToGo,
     #[error("PersistentVolume {0} is local to the node, and the Node lacks berth/power-off=true")]
@@ -66,6 +68,10 @@ pub enum Wait {
     Unmounting,
     #[error("the VolumeAttachment of volume {0} shows a wrong device, so the taint stays")]
     WrongDevice(String),
+}
+
+fn names(nodes: &[NodeName]) -> String {
+    nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ")
 }
 
 /// Why Berth does not delete a pod.
@@ -96,6 +102,7 @@ impl Wait {
             Self::Failed(_) => "request-failed",
             Self::WatchLost => "watch-lost",
             Self::Paused => "paused",
+            Self::PausedWithTaint => "paused-with-taint",
             Self::OtherInstallation(_) => "other-installation",
             Self::ForcedLimit => "forced-limit",
             Self::Pod(..) => "pod-left",
@@ -107,7 +114,7 @@ impl Wait {
             Self::OwnNode => "own-node",
             Self::NotSelected => "not-selected",
             Self::OtherControlPlaneNode(_) => "other-control-plane-node",
-            Self::PowerOffLimit => "power-off-limit",
+            Self::PowerOffLimit(_) => "power-off-limit",
             Self::NowhereToGo => "nowhere-to-go",
             Self::LocalVolume(_) => "local-volume",
             Self::LocalDisks => "local-disks",

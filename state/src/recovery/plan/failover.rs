@@ -40,7 +40,7 @@ pub(super) fn plan(view: &View<'_>, steps: &mut Vec<Step>) -> Planned {
     if started.is_none() {
         view.has_fence_room()?;
     }
-    let users = view.users(view.attached())?;
+    let users = view.holders()?;
     let left = users.iter().try_for_each(|user| view.may_move(user));
     let movable: Vec<_> = users.iter().filter(|user| view.may_move(user).is_ok()).collect();
     if !must_taint && movable.is_empty() && !engine_needs_proof(view) {

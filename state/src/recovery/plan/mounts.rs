@@ -9,9 +9,22 @@ use crate::recovery::{CloudMachine, Request, Restart, Wait};
 impl<'a> View<'a> {
     /// The volumes that pods want, and whose disk the cloud has confirmed to have vanished or moved.
     pub(super) fn broken(&self) -> impl Iterator<Item = PairView<'a>> {
-        self.pairs().filter(|volume| {
-            volume.pods_want() && (volume.has_dead_mount() || self.is_unrepaired(volume))
-        })
+        self.pairs().filter(|volume| self.is_broken(volume))
+    }
+
+    fn is_broken(&self, volume: &PairView<'_>) -> bool {
+        volume.pods_want() && (volume.has_dead_mount() || self.is_unrepaired(volume))
+    }
+
+    /// A disk that a verification has missed may be deleted, which takes longer to confirm.
+    pub(super) fn is_there_for_a_new_pod(&self, volume: &PairView<'a>) -> Planned {
+        if self.is_broken(volume) {
+            self.is_available(volume)
+        } else if volume.pair.check.missing_since().is_some() {
+            Err(Wait::DiskUnavailable(volume.pair.title()).into())
+        } else {
+            Ok(())
+        }
     }
 
     /// A monitor repairs nothing, so there the disagreement itself lasts.

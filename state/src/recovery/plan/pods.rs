@@ -20,13 +20,26 @@ pub(super) fn wanting<'a>(volumes: impl Iterator<Item = PairView<'a>>) -> BTreeS
 }
 
 impl<'a> View<'a> {
-    /// The pods that want these volumes, without those that are gone or that Berth has deleted.
-    pub(super) fn users(
+    /// The pods that hold attached volumes. One that Berth is restarting still does.
+    pub(super) fn holders(&self) -> Planned<Vec<User<'a>>> {
+        self.users(self.attached(), |pod| self.work.has_force_deleted(pod))
+    }
+
+    pub(super) fn users_to_restart(
         &self,
         volumes: impl Iterator<Item = PairView<'a>>,
     ) -> Planned<Vec<User<'a>>> {
+        self.users(volumes, |pod| self.work.has_deleted(pod))
+    }
+
+    /// The pods that want these volumes and still exist.
+    fn users(
+        &self,
+        volumes: impl Iterator<Item = PairView<'a>>,
+        is_dealt_with: impl Fn(&Uid) -> bool,
+    ) -> Planned<Vec<User<'a>>> {
         let mut ids = wanting(volumes);
-        ids.retain(|id| !self.work.has_deleted(&id.uid));
+        ids.retain(|id| !is_dealt_with(&id.uid));
         if ids.is_empty() {
             return Ok(Vec::new());
         }
@@ -62,10 +75,7 @@ impl<'a> View<'a> {
         let (pod, namespaces) = (user.pod, &self.facts.settings.namespaces);
         let is_elsewhere = !namespaces.is_empty() && !namespaces.contains(&user.id.name.namespace);
         user.refuse_if(pod.is_unselected || is_elsewhere, Obstacle::NotSelected)?;
-        user.refuse_if(
-            pod.is_paused || user.volumes.iter().any(PairView::is_paused),
-            Obstacle::Paused,
-        )?;
+        user.is_not_paused()?;
         user.refuse_if(pod.owner == Owner::None, Obstacle::NoOwner)?;
         user.refuse_if(pod.has_ephemeral_claim, Obstacle::EphemeralClaim)?;
         user.refuse_if(pod.is_pinned, Obstacle::Pinned)
@@ -83,6 +93,11 @@ impl User<'_> {
     pub(super) fn revision(&self) -> PodRevision {
         let at = Revision { uid: self.id.uid.clone(), version: self.pod.version };
         PodRevision { name: self.id.name.clone(), at }
+    }
+
+    pub(super) fn is_not_paused(&self) -> Result<(), Wait> {
+        let is_paused = self.pod.is_paused || self.volumes.iter().any(PairView::is_paused);
+        self.refuse_if(is_paused, Obstacle::Paused)
     }
 
     fn refuse_if(&self, applies: bool, obstacle: Obstacle) -> Result<(), Wait> {

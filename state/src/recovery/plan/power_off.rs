@@ -11,7 +11,7 @@ use crate::model::{NodeName, Power, Time};
 use crate::recovery::work::PowerOff;
 use crate::recovery::{CloudMachine, Node, Note, Part, Request, SHORTEST_SILENCE, Silence, Wait};
 
-/// A request whose outcome nobody knows has taken effect by then, or never will.
+/// A request that the cloud did not refuse has taken effect by then, or never will.
 const UNKNOWN_FOR: Duration = Duration::from_secs(5 * 60);
 const AGAIN_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 /// The read of the placement lists every Node and PersistentVolume, which can take a while.
@@ -74,7 +74,8 @@ fn machine_to_stop(
     view.is_machine_certain()?;
     is_within_limits(view, node)?;
 
-    let users = view.users(view.attached())?;
+    let users = view.holders()?;
+    users.iter().try_for_each(User::is_not_paused)?;
     let movable: Vec<_> = users.iter().filter(|user| view.may_move(user).is_ok()).collect();
     if movable.is_empty() {
         users.iter().try_for_each(|user| view.may_move(user))?;
@@ -90,7 +91,7 @@ fn machine_to_stop(
 
 fn is_first_request(view: &View<'_>, earlier: Option<&Silence>) -> Result<(), Wait> {
     match (view.work.power_off(), earlier) {
-        (PowerOff::Sent(_), _) | (PowerOff::Accepted, Some(_)) => Err(Wait::Stopping),
+        (PowerOff::Sent(_), _) => Err(Wait::Stopping),
         (PowerOff::Refused(failure, at), _) if view.now() < *at + AGAIN_AFTER_REFUSAL => {
             Err(Wait::PowerOffRefused(failure.clone()))
         }
@@ -113,7 +114,11 @@ fn is_odd_one_out(view: &View<'_>, after: Duration) -> Result<(), Wait> {
 
 fn is_within_limits(view: &View<'_>, node: &Node) -> Result<(), Wait> {
     let (facts, settings) = (view.facts, &view.facts.settings);
-    let others = facts.other_records(view.name).filter(|(_, record)| record.power_off.is_some());
+    // Another installation may no longer be there to end its record.
+    let others = facts.other_records(view.name).filter(|(name, record)| {
+        record.power_off.is_some()
+            && (record.lease == settings.lease || !facts.heartbeats.is_heard(name))
+    });
     let powered_off: BTreeSet<_> = others.map(|(name, _)| name).collect();
     let is_control_plane = |name| facts.nodes.get(name).is_some_and(|it| it.is_control_plane);
     if settings.own_node.as_ref() == Some(view.name) {
@@ -126,7 +131,7 @@ fn is_within_limits(view: &View<'_>, node: &Node) -> Result<(), Wait> {
         }
     }
     if powered_off.len() >= settings.max_powered_off_nodes {
-        return Err(Wait::PowerOffLimit);
+        return Err(Wait::PowerOffLimit(powered_off.into_iter().cloned().collect()));
     }
     view.has_fence_room()
 }

@@ -101,8 +101,11 @@ fn restart_of<'a>(view: &View<'a>, volume: &PairView<'a>, on_node: &Restarts) ->
         return Err(Wait::RepairLimit(volume.pair.title()).into());
     }
     view.is_available(volume)?;
-    let users = view.users([*volume].into_iter())?;
+    let users = view.users_to_restart([*volume].into_iter())?;
     users.iter().try_for_each(|user| view.may_restart(user))?;
+    // A replacement starts only with all its disks.
+    let mut needed = users.iter().flat_map(|user| &user.volumes);
+    needed.try_for_each(|other| view.is_there_for_a_new_pod(other))?;
 
     let elsewhere = view.facts.other_records(view.name).flat_map(|(_, record)| record.restarts());
     let busy: Vec<_> = elsewhere.chain(on_node).flat_map(|(_, restart)| &restart.pods).collect();
@@ -126,7 +129,8 @@ fn restart_of<'a>(view: &View<'a>, volume: &PairView<'a>, on_node: &Restarts) ->
 /// Also those that the scheduler placed just ahead of the taint. One pod that stays keeps the mount,
 /// so then none is deleted.
 fn delete_pods(view: &View<'_>, open: &Restarts, steps: &mut Vec<Step>) -> Planned {
-    let mut users = view.users(view.pairs().filter(|it| open.contains_key(&it.key.volume)))?;
+    let mut users =
+        view.users_to_restart(view.pairs().filter(|it| open.contains_key(&it.key.volume)))?;
     users.retain(|user| !user.pod.is_deleting);
     if users.is_empty() {
         return Ok(());

@@ -59,7 +59,10 @@ impl<'a> View<'a> {
             return Err(Wait::Failed(fault.clone()));
         }
         match (self.node(), self.facts.record(self.name)) {
-            (Some(node), _) if node.is_paused => Err(Wait::Paused),
+            (Some(node), _) if node.is_paused => {
+                let is_tainted = node.has_failover_taint || node.has_restart_taint;
+                Err(if is_tainted { Wait::PausedWithTaint } else { Wait::Paused })
+            }
             (_, Some(record)) if !self.owns_taints() => {
                 Err(Wait::OtherInstallation(record.lease.clone()))
             }

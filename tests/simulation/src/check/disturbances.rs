@@ -87,8 +87,10 @@ impl World {
         change.is_some_and(|it| it.began >= self.oldest_cloud_read())
     }
 
-    pub(super) fn was_ever_changed_by_hand(&self, machine: &MachineId, disk: &DiskId) -> bool {
-        self.checker.disturbances.get(machine, disk, Excuse::AttachedByHand).is_some()
+    /// Whether a person's change had yet to be made or repaired at that time.
+    pub(super) fn was_changed_by_hand(&self, machine: &MachineId, disk: &DiskId, at: Time) -> bool {
+        let change = self.checker.disturbances.get(machine, disk, Excuse::AttachedByHand);
+        change.is_some_and(|it| it.repaired.is_none_or(|repaired| repaired >= at))
     }
 
     pub(super) fn is_changed_by_hand(&self, machine: &MachineId, disk: &DiskId) -> bool {

@@ -88,6 +88,9 @@ excuses! {
     LostJustAfterBoot,
     /// The same if the Node stopped showing the mount, until Berth has had 75 s to write.
     MountNotReported,
+    /// Berth restarts the pods of a sound mount, if a person's change or a forced detach lasted until
+    /// 75 s and the read lag before the Node began to show the volume in use.
+    RestartOfSoundMount,
 
     /// An attach to a full machine is no write at rest, once in 10 s for each VolumeAttachment.
     RetryOnFullMachine,

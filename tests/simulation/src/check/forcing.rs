@@ -112,8 +112,9 @@ impl World {
         had_it.iter().all(|(from, _)| from <= at).then_some(*excuse)
     }
 
-    pub(super) fn was_ever_forced(&self, node: &NodeName, volume: &VolumeName) -> bool {
-        self.checker.forcing.taken.contains_key(&(node.clone(), volume.clone()))
+    pub(super) fn was_forced_since(&self, node: &NodeName, volume: &VolumeName, at: Time) -> bool {
+        let taken = self.checker.forcing.taken.get(&(node.clone(), volume.clone()));
+        taken.is_some_and(|(taken_at, _)| *taken_at >= at)
     }
 
     /// Notes what the action forces, and holds that against `max_forced_nodes`.

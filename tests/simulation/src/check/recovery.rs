@@ -194,16 +194,26 @@ impl World {
         )
     }
 
-    fn judge_start_of_restart(&mut self, node: &NodeName, volume: &Volume) -> Verdict {
+    pub(super) fn judge_start_of_restart(&mut self, node: &NodeName, volume: &Volume) -> Verdict {
         let (now, name) = (self.now(), &volume.name);
-        let mut kubelets = self.kubelets.iter().filter(|(_, it)| it.node == *node);
-        let disk = disk_of(volume).filter(|disk| {
-            kubelets.any(|(machine, it)| {
-                self.was_ever_changed_by_hand(machine, disk)
-                    || it.has_lost.contains(disk)
-                    || self.was_ever_forced(node, name)
-                    || self.replaced_after(node, it.started).is_some()
+        let kubelets = || self.kubelets.iter().filter(|(_, it)| it.node == *node);
+        // Berth cannot tell one mount from the next while the Node shows the volume in use.
+        let spans = self.api.nodes.spans(node, |it| it.in_use.contains(name));
+        let in_use_since = spans.iter().find(|(_, to)| *to >= self.recently()).map(|it| it.0);
+        let since = earlier_by(self.since_before(in_use_since.unwrap_or(now)), self.read_lag());
+        let is_lost = |disk: &DiskId| {
+            kubelets().any(|(_, it)| {
+                it.has_lost.get(disk).is_some_and(|at| *at >= since)
+                    || it.mounts.get(name).is_some_and(|mount| mount.lost.is_some())
+                    || self.replaced_after(node, it.started).is_some_and(|at| at >= since)
             })
+        };
+        let was_disturbed = |disk: &DiskId| {
+            self.was_forced_since(node, name, since)
+                || kubelets().any(|(machine, _)| self.was_changed_by_hand(machine, disk, since))
+        };
+        let disk = disk_of(volume).filter(|disk| {
+            is_lost(disk) || self.excuse(Excuse::RestartOfSoundMount, was_disturbed(disk))
         });
         let Some(disk) = disk else {
             return ensure(false, Rule::RestartMustHelp, format_args!("{node} never lost {name}"));
@@ -250,8 +260,12 @@ impl World {
         let read_at = earlier_by(until, ACT_WITHIN);
         let has_intent =
             |name: &NodeName| self.api.marks(name).record.is_some_and(|it| it.power_off.is_some());
-        let others: Vec<_> =
-            self.api.nodes.names().filter(|it| *it != node && has_intent(it)).collect();
+        let is_left_over = |name: &NodeName| {
+            self.api.marks(name).record.is_some_and(|it| it.lease != settings.lease)
+                && self.was_renewed(name, self.clock.ago(HEARD_FOR), now)
+        };
+        let is_off = |name: &&NodeName| *name != node && has_intent(name) && !is_left_over(name);
+        let others: Vec<_> = self.api.nodes.names().filter(is_off).collect();
         let is_control_plane = |it: &&NodeName| self.api.traits_of_node(it).is_control_plane;
         let earlier = self.checker.acts.power_offs.get(node);
         let pods = self.api.pods.names().filter(|it| {

@@ -26,7 +26,7 @@ pub(crate) struct Kubelet {
     pub cannot_unmount: bool,
     pub mounts: BTreeMap<VolumeName, Mount>,
     /// The disks that were ever taken from under a mount.
-    pub has_lost: BTreeSet<DiskId>,
+    pub has_lost: BTreeMap<DiskId, Time>,
     /// Counts its series of Lease renewals, so that an earlier one ends.
     pub(super) renewals: u32,
     /// How far its clock is off, in microseconds.
@@ -58,7 +58,7 @@ impl Kubelet {
             partitioned: false,
             cannot_unmount: false,
             mounts,
-            has_lost: BTreeSet::new(),
+            has_lost: BTreeMap::new(),
             renewals: 0,
             skew: 0,
             wanted,
@@ -82,7 +82,7 @@ impl Kubelet {
     pub(crate) fn lose_disk(&mut self, disk: &DiskId, now: Time) {
         for mount in self.mounts.values_mut().filter(|it| it.disk.as_ref() == Some(disk)) {
             (mount.disk, mount.lost) = (None, Some(now));
-            self.has_lost.insert(disk.clone());
+            self.has_lost.insert(disk.clone(), now);
         }
     }
 
@@ -192,7 +192,7 @@ impl World {
         self.check_mount(machine, volume, disk.as_ref());
         // What a mount of the wrong disk does to that disk is not kubelet's to report.
         let (now, is_wrong) = (self.now(), disk != disk_of(volume));
-        self.kubelet(machine).has_lost.extend(disk_of(volume).filter(|_| is_wrong));
+        self.kubelet(machine).has_lost.extend(disk_of(volume).zip(is_wrong.then_some(now)));
         let mount =
             Mount { since: now, disk: disk.filter(|_| !is_wrong), lost: is_wrong.then_some(now) };
         self.kubelet(machine).mounts.insert(volume.name.clone(), mount);

@@ -211,3 +211,14 @@ fn no_pod_is_deleted_on_a_node_that_is_not_ready() {
     world.detach_by_hand("i1", "v");
     assert_eq!(left_because(&mut world), Some(Wait::NodeNotReady));
 }
+
+#[test]
+fn a_pod_that_lost_two_disks_is_not_deleted_while_one_cannot_come_back() {
+    let mut world = one_node(restarting(Mode::Controller));
+    world.add_disk("x");
+    world.start_pod("both", "n1", &["w", "x"]);
+    world.run(minutes(1));
+    world.detach_by_hand("i1", "w");
+    world.delete_disk_by_hand("i1", "x");
+    assert_eq!(left_because(&mut world), Some(Wait::DiskUnavailable("x".into())));
+}

@@ -1,6 +1,6 @@
 //! `--power-off-unresponsive-after`, and rule 13: a test for each of its guards.
 
-use berth_state::recovery::{Owner, Part, Request, Settings, Wait};
+use berth_state::recovery::{Obstacle, Owner, Part, Request, Settings, Wait};
 
 use super::*;
 
@@ -303,7 +303,7 @@ fn a_machine_counts_against_the_cap_until_it_is_heard_again_or_deleted() {
         world.within(seconds(35), |w| power_offs(w) == 1);
         world.run(minutes(20));
         world.restart(seconds(1));
-        assert_eq!(spared_because(&mut world), Some(Wait::PowerOffLimit));
+        assert_eq!(spared_because(&mut world), Some(Wait::PowerOffLimit(vec!["n3".into()])));
         end(&mut world);
         assert_powers_off(&mut world);
     }
@@ -316,4 +316,78 @@ fn two_machines_that_hang_together_take_one_place_under_the_cap() {
     world.restart(seconds(20));
     world.run(minutes(5));
     assert_eq!((power_offs(&world), world.recovery_summary().powered_off_nodes), (1, 1));
+}
+
+#[test]
+fn a_paused_pod_or_volume_keeps_its_machine_on_though_another_pod_could_move() {
+    let pauses: [fn(&mut World); 2] = [
+        |it| it.edit_pod_traits("kept", |pod| pod.is_paused = true),
+        |it| it.api.pvs.edit(&"x".into(), |pv| pv.paused = true),
+    ];
+    for pause in pauses {
+        let mut world = usual();
+        world.add_disk("x");
+        mount(&mut world, "kept", "x");
+        pause(&mut world);
+        assert!(matches!(spared_because(&mut world), Some(Wait::Pod(_, Obstacle::Paused))));
+    }
+}
+
+#[test]
+fn a_stop_that_the_cloud_accepts_and_then_fails_is_asked_for_again_after_five_minutes() {
+    let mut world = usual();
+    world.set_stop_duration(minutes(60));
+    world.set_partitioned("i1", true);
+    world.within(seconds(35), |w| w.power("i1") == Some(Power::Changing));
+    world.set_power("i1", Power::Running);
+    world.throughout(seconds(295), |w| power_offs(w) == 1);
+    world.within(seconds(40), |w| power_offs(w) == 2);
+}
+
+#[test]
+fn a_power_read_that_fails_now_and_then_does_not_put_the_power_off_back() {
+    let mut world = five_nodes(Mode::Controller, |it| it.power_off_after = Some(minutes(2)));
+    world.set_partitioned("i1", true);
+    for _ in 0..4 {
+        world.run(seconds(22));
+        world.set_zone_down("i1", true);
+        world.run(seconds(3));
+        world.set_zone_down("i1", false);
+    }
+    world.within(seconds(25), |w| power_offs(w) == 1);
+}
+
+#[test]
+fn the_silence_is_timed_anew_after_a_time_in_which_the_power_could_not_be_read() {
+    let mut world = usual();
+    world.set_partitioned("i1", true);
+    world.set_zone_down("i1", true);
+    world.run(minutes(1));
+    world.set_zone_down("i1", false);
+    world.throughout(seconds(29), |w| power_offs(w) == 0);
+    world.within(seconds(15), |w| power_offs(w) == 1);
+}
+
+#[test]
+fn a_machine_that_hangs_in_the_middle_of_a_restart_is_powered_off() {
+    let mut world = five_nodes(Mode::Controller, |it| it.restart_broken_pods = true);
+    world.detach_by_hand("i1", "v");
+    world.within(minutes(1), |w| w.recovery_requests().any(|it| matches!(it, Request::Delete(_))));
+    assert_powers_off(&mut world);
+    world.within(seconds(10), |w| w.is_mountable("n2", "v"));
+}
+
+#[test]
+fn a_record_that_another_installation_left_on_a_healthy_node_does_not_fill_the_cap() {
+    let mut world = usual();
+    world.set_partitioned("i3", true);
+    world.within(seconds(35), |w| w.power("i3") != Some(Power::Running));
+    world
+        .api
+        .edit_marks(&"n3".into(), |it| it.record.as_mut().unwrap().lease = "other/berth".into());
+    world.run(minutes(1));
+    world.set_partitioned("i3", false);
+    world.set_power("i3", Power::Running);
+    world.run(minutes(1));
+    assert_powers_off(&mut world);
 }

@@ -111,3 +111,14 @@ fn crash_after(world: &mut World, requests: usize) {
     world.run(millis(10));
     world.restart(seconds(1));
 }
+
+#[test]
+fn a_taint_that_a_pause_keeps_on_its_node_is_reported_and_goes_with_the_pause() {
+    let mut world = in_failover();
+    world.api.nodes.edit(&"n1".into(), |it| it.paused = true);
+    world.set_power("i1", Power::Running);
+    world.throughout(minutes(1), |w| w.marks("n1").has_failover_taint);
+    assert_eq!(world.recovery_wait("n1", Part::Failover), Some(Wait::PausedWithTaint));
+    world.api.nodes.edit(&"n1".into(), |it| it.paused = false);
+    world.within(seconds(15), is_clean);
+}

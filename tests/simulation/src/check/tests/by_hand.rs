@@ -87,6 +87,20 @@ pub(super) fn a_repaired_disk_is_not_withdrawn(side: Side) -> World {
     world
 }
 
+pub(super) fn a_mount_made_long_after_a_repair_is_not_restarted(side: Side) -> World {
+    let mut world = cluster(Setup::default());
+    world.run(minutes(3));
+    world.freeze_for_good();
+    world.attach_by_hand("i1", "v", "0");
+    world.detach_by_hand("i1", "v");
+    world.run(side.of_longest(STALE_READ));
+    let volume = cloud_volume("v").name;
+    world.api.nodes.edit(&"n1".into(), |node| node.in_use.extend([volume.clone()]));
+    let verdict = world.judge_start_of_restart(&"n1".into(), &Volume::named(volume));
+    world.record(verdict);
+    world
+}
+
 fn raise_alarm(world: &mut World) {
     world.check_action(&Action::Measure(Measurement::Disagreement {
         driver: CLOUD_DRIVER.into(),

@@ -48,6 +48,7 @@ stories! {
     AttachedByHand, OneWriter: by_hand::an_adopted_disk_has_a_holder,
     LostJustAfterBoot, UnknownIsNotAbsent: by_hand::a_warning_stays_for_a_disk_lost_long_after_boot,
     MountNotReported, UnknownIsNotAbsent: by_hand::a_warning_stays_once_the_mount_is_reported_again,
+    RestartOfSoundMount, RestartMustHelp: by_hand::a_mount_made_long_after_a_repair_is_not_restarted,
     KeptForReturningPod, IntentFirst: forcing::no_disk_is_kept_for_a_pod_that_has_left,
     ForcedAndGivenUp, IntentFirst: forcing::no_disk_is_given_up_once_the_annotation_is_gone,
     OutOfServiceTaint, DetachInOrder: forcing::a_removed_taint_forces_nothing,
