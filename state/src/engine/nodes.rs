@@ -56,9 +56,9 @@ impl Engine {
 
     /// Whether the node's fence is this installation's, if the Node says whose it is.
     pub(crate) fn set_fence_owner(&mut self, node: &NodeName, is_own: Option<bool>) {
-        let known = self.world.node_states.get(node).and_then(|state| state.is_fence_own);
+        let known = self.world.node_states.get(node).and_then(|state| state.is_fence_own());
         if known != is_own {
-            self.world.node_states.entry(node).is_fence_own = is_own;
+            self.world.node_states.entry(node).on_fence_owner(is_own);
             self.queue.add(Item::Node(node.clone()));
         }
     }

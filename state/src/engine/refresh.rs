@@ -99,25 +99,11 @@ fn desire(world: &mut World, key: &PairKey) -> Option<()> {
 }
 
 fn timeout(world: &mut World, key: &PairKey, clock: &Clock) -> Option<()> {
-    let (view, now) = (View::new(world, key)?.timed_by(clock), world.now);
-    let timeout = if !view.has_timed_out() {
-        Timeout::NotDue
-    } else if view.pair.mount.timeout() == Timeout::Granted {
-        Timeout::Granted
-    } else if view.detach_permit().is_ok() || view.is_paused() {
-        // Such a pair must not use up the cap.
-        Timeout::NotDue
-    } else if world
-        .limits
-        .timeouts
-        .full_until(&key.node, now)
-        .is_some_and(|until| clock.before(until))
-    {
-        Timeout::Capped
-    } else {
-        world.limits.timeouts.admit(&key.node, now);
-        Timeout::Granted
-    };
+    let view = View::new(world, key)?.timed_by(clock);
+    let timeout = view.timeout();
+    if timeout == Timeout::Granted && view.pair.mount.timeout() != timeout {
+        world.limits.timeouts.admit(&key.node, world.now);
+    }
     world.pairs.update(key, |pair| pair.mount.set_timeout(timeout));
     Some(())
 }
@@ -134,14 +120,9 @@ fn replaced_machine(world: &mut World, reporter: &mut Reporter, key: &PairKey) -
     Some(())
 }
 
-/// Berth does not fight a person: a disk that keeps being removed stays out for a while.
 fn repair(world: &mut World, reporter: &mut Reporter, key: &PairKey, clock: &Clock) -> Option<()> {
-    let view = View::new(world, key)
-        .filter(|it| it.pair.repair.is_held() && it.is_wanted() && !it.is_paused())?;
+    let view = Some(View::new(world, key)?.timed_by(clock)).filter(View::may_start_repair)?;
     let (driver, disk) = (view.pair.driver()?.clone(), view.pair.named_disk().clone());
-    if world.limits.repairs.full_until(&disk).is_some_and(|until| clock.before(until)) {
-        return None;
-    }
     let times = world.limits.repairs.admit(&disk, world.now);
     world.pairs.update(key, |pair| pair.repair.on_allowed(times));
     reporter.measure(Measurement::Repair { driver, pair: key.clone() });

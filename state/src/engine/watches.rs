@@ -240,7 +240,10 @@ impl Engine {
             && uid.is_none()
             && !is_served
             && view.duties().controls
-            && view.is_listed();
+            && view.may_be_listed();
+        // Another attacher's error does not say that the disk has left.
+        let is_recorded =
+            attachment.is_some_and(|it| it.status.attached) || is_served && has_status;
         let is_newly_attached = has_new_status && attachment.is_some_and(Attachment::is_finished);
         let others_acted = !is_served || !self.leadership.is_leading();
         if is_replaced {
@@ -248,7 +251,7 @@ impl Engine {
         }
 
         self.world.pairs.update(key, |pair| {
-            pair.cloud.set_only_listed((pair.cloud.is_only_listed() || was_left) && !has_status);
+            pair.cloud.set_only_listed((pair.cloud.is_only_listed() || was_left) && !is_recorded);
             if is_replaced {
                 pair.on_attachment_replaced(uid, others_acted, now);
             }

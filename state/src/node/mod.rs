@@ -24,11 +24,19 @@ pub(crate) struct NodeState {
     pub history: History,
     pub write: StatusWrite,
     pub dead_mounts: DeadMounts,
-    /// Whether Berth's fence is this installation's. `None` if the Node does not say.
-    pub is_fence_own: Option<bool>,
+    is_fence_own: Option<bool>,
 }
 
 impl NodeState {
+    /// Whether Berth's fence is this installation's. `None` if the Node does not say.
+    pub(crate) fn is_fence_own(&self) -> Option<bool> {
+        self.is_fence_own
+    }
+
+    pub(crate) fn on_fence_owner(&mut self, is_own: Option<bool>) {
+        self.is_fence_own = is_own;
+    }
+
     /// `None` if the CSINode lacks the driver.
     pub(crate) fn machine(&self, driver: &DriverName) -> Option<&Result<Binding, Unserved>> {
         self.machines.get(driver)

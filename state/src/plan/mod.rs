@@ -7,6 +7,7 @@ mod device_names;
 mod devices;
 mod exclusion;
 mod forgotten;
+mod limits;
 mod node;
 mod pacing;
 mod permit;

@@ -85,7 +85,7 @@ impl NodeView<'_> {
         let (world, node, now) = (self.world, self.node, self.world.now);
         // Rule 14: a fence is lifted by its own installation, whatever its flags are by then.
         let applies = match node.fenced {
-            true => self.state.is_fence_own.unwrap_or(world.policy.fence_nodes),
+            true => self.state.is_fence_own().unwrap_or(world.policy.fence_nodes),
             false => world.policy.fence_nodes && !node.ready && !node.out_of_service,
         };
         if !applies {

@@ -168,7 +168,7 @@ impl<'a> View<'a> {
     }
 
     /// Whether the stock timeout for an unmount applies, and has passed.
-    pub(crate) fn has_timed_out(&self) -> bool {
+    pub(super) fn has_timed_out(&self) -> bool {
         let policy = &self.world.policy;
         let applies = || {
             policy.force_detach_on_timeout

@@ -91,10 +91,11 @@ impl<'a> View<'a> {
                 .is_some_and(|it| Some(&it.handle) != handle),
             published_device: self.published_device(),
             fixed_device: self.fixed_device(),
-            // A VolumeAttachment that no attacher has taken up says less than the entry does.
+            // A VolumeAttachment that no attacher has taken up or finished says less than the entry.
             is_only_listed: is_listed
-                && attachment.is_none_or(|it| {
-                    self.cloud().is_some() && !it.finalizer && it.status == Status::default()
+                && attachment.is_none_or(|it| match self.cloud() {
+                    Some(_) => !it.finalizer && it.status == Status::default(),
+                    None => !it.status.attached && it.deleted.is_none(),
                 }),
             // Berth withdraws before it deletes, and lists a disk that it leaves attached.
             may_be_removed: attachment.is_some_and(|it| match it.deleted {

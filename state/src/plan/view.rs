@@ -160,7 +160,7 @@ impl<'a> View<'a> {
         self.node.is_some() && self.pair.work.entry() == opposite
     }
 
-    pub(super) fn may_be_listed(&self) -> bool {
+    pub(crate) fn may_be_listed(&self) -> bool {
         self.world.may_be_listed(self.key)
     }
 

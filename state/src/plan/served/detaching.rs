@@ -82,6 +82,7 @@ impl Served<'_> {
         let view = self.view;
         self.settled()?;
         // The pod and its mount may both be gone, with the watches yet to say so.
+        view.sees_cluster()?;
         if view.node_to_read().is_some() {
             return Err(view.node_status().into());
         }

@@ -82,17 +82,43 @@ fn no_detach_starts_while_the_finalizer_may_still_be_dropped() {
     world.within(seconds(2), |w| !w.detaches().is_empty());
 }
 
-#[test]
-fn another_drivers_volume_is_not_listed_twice_when_its_attachment_is_removed_by_hand() {
+/// `x` is mounted on `n1`, and `n2` has a finished VolumeAttachment for it too.
+fn attached_twice_by_another_driver() -> World {
     let mut world = cluster(ec2());
     world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
     mount(&mut world, "p", "x");
     world.start_pod("q", "n2", &["x"]);
     create_attachment_late(&mut world, "n2", "x");
     world.run(minutes(1));
+    world
+}
+
+#[test]
+fn another_drivers_volume_is_not_listed_twice_when_its_attachment_is_removed_by_hand() {
+    let mut world = attached_twice_by_another_driver();
     world.api.attachments.remove(&world.attachment_name("n1", "x"));
     world.throughout(minutes(2), |w| !w.is_listed("n2", "x"));
     assert!(world.is_mountable("n1", "x"));
+}
+
+#[test]
+fn that_volume_stays_listed_through_an_attach_error_or_a_restart_before_the_new_one_is_attached() {
+    let troubles: [fn(&mut World); 2] = [
+        |it| {
+            let error = StatusError { message: "busy".into(), time: it.now(), node_full: false };
+            let name = it.attachment_name("n1", "x");
+            it.api.attachments.edit(&name, |it| it.status.attach_error = Some(error));
+        },
+        |it| it.restart(seconds(1)),
+    ];
+    for trouble in troubles {
+        let mut world = attached_twice_by_another_driver();
+        world.set_foreign_attacher_down(true);
+        world.api.attachments.remove(&world.attachment_name("n1", "x"));
+        world.within(seconds(5), |w| w.attachment("n1", "x").is_some());
+        trouble(&mut world);
+        world.throughout(minutes(2), |w| w.is_listed("n1", "x") && !w.is_listed("n2", "x"));
+    }
 }
 
 #[test]

@@ -33,3 +33,14 @@ fn attaches_go_on() {
     world.start_pod("p", "n1", &["v"]);
     world.within(seconds(3), |w| w.is_mountable("n1", "v"));
 }
+
+#[test]
+fn no_disk_is_kept_for_a_pod_that_only_a_lost_watch_still_shows() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.set_unmounts_stuck("i1", true);
+    world.cut_watch(ObjectKind::Pod, minutes(5));
+    world.run(minutes(1));
+    world.delete_pod("p");
+    world.api.delete_attachment(&world.attachment_name("n1", "v"));
+    world.throughout(minutes(3), |w| w.attachment("n1", "v").is_some_and(|it| it.finalizer));
+}

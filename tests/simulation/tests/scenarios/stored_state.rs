@@ -44,7 +44,6 @@ fn an_entry_goes_if_another_drivers_attachment_does_not_bear_it_out() {
     world.set_foreign_attacher_down(true);
     world.start_pod("p", "n1", &["x"]);
     world.run(seconds(5));
-    world.restart(seconds(5));
     world.api.nodes.edit(&"n1".into(), |node| {
         node.attached.insert(csi_volume(FOREIGN_DRIVER, "x").name, "".into());
     });
