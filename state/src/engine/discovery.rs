@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::queue::WorkQueue;
 use super::{findings, refresh};
 use crate::model::{
-    Attachment, AttachmentName, NodeName, PairKey, PersistentVolume, Record, Source, Status, Time,
-    Volume, VolumeName,
+    Attachment, AttachmentName, NodeName, PairKey, PersistentVolume, Source, Time, Volume,
+    VolumeName,
 };
 use crate::plan::View;
 use crate::world::World;
@@ -60,7 +60,8 @@ fn ensure_pair(world: &mut World, queue: &mut WorkQueue, key: &PairKey) {
     if let Some(name) = world.pairs.insert(key, volume.clone(), &world.clouds, world.now) {
         world.attachments.set_unidentified(&name, false);
     }
-    take_over(world, queue, key);
+    take_over(world, key);
+    restore_dead_mount(world, queue, key);
     queue.add_pairs([key]);
 
     // A VolumeAttachment on another node may turn out to be this volume's, and then it holds the disk.
@@ -74,27 +75,24 @@ fn ensure_pair(world: &mut World, queue: &mut WorkQueue, key: &PairKey) {
     }
 }
 
-pub(super) fn take_over(world: &mut World, queue: &mut WorkQueue, key: &PairKey) {
+pub(super) fn take_over(world: &mut World, key: &PairKey) {
     let Some(view) = View::new(world, key) else { return };
     let (found, disk, now) = (view.inherited(), view.pair.named_disk().clone(), world.now);
     world.pairs.update(key, |pair| pair.on_takeover(&found, now));
-    if let Some(((_, attachment), record)) = found.attachment.as_ref().zip(found.record.as_ref()) {
+    if let Some(record) = &found.record {
         world.limits.repairs.restore(&disk, &record.repairs, now);
-        if world.duties.attaches {
-            restore_dead_mount(world, queue, key, &attachment.status, record);
-        }
     }
     // Another pair of the disk may be planned first, and must see which machine this one is on.
     refresh::binding(world, key);
 }
 
-fn restore_dead_mount(
-    world: &mut World,
-    queue: &mut WorkQueue,
-    key: &PairKey,
-    status: &Status,
-    record: &Record,
-) {
+/// Only for a VolumeAttachment that is new to this process. Later on, its record may still tell of a
+/// mount that this process has seen end.
+pub(super) fn restore_dead_mount(world: &mut World, queue: &mut WorkQueue, key: &PairKey) {
+    let view = View::new(world, key).filter(|it| it.duties().attaches);
+    let stored =
+        view.and_then(|it| Some((it.attachment?.status.clone(), it.valid_record()?.clone())));
+    let Some((status, record)) = stored else { return };
     let node = world.nodes.get(&key.node);
     let boot = node.and_then(|node| node.boot_id.as_ref());
     // A repair shows in the status first, and its process may have ended before the record.

@@ -26,7 +26,9 @@ pub(super) fn found_at(world: &mut World, queue: &mut WorkQueue, key: &PairKey, 
 /// The disk is off its machine, which ends the waits for the disk and for a slot.
 pub(super) fn found_absent(world: &mut World, queue: &mut WorkQueue, key: &PairKey) {
     let Some(pair) = world.pairs.get(key) else { return };
-    let (was_there, forced) = (*pair.cloud.disk() != DiskState::Absent, pair.work.forced());
+    let was_there = *pair.cloud.disk() != DiskState::Absent;
+    // A forced detach can take so long that kubelet has unmounted after all.
+    let forced = pair.work.forced().filter(|_| !pair.mount.is_released());
     let (disk, deleting_since) = (pair.disk().clone(), pair.write.deleting_since());
     world.pairs.update(key, |pair| pair.cloud.on_absent());
     if !was_there {

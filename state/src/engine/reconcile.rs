@@ -17,7 +17,7 @@ impl Engine {
             changed.insert(node.clone());
         }
         let wake_at = match &item {
-            Item::Takeover(key) => return discovery::take_over(world, queue, key),
+            Item::Takeover(key) => return discovery::take_over(world, key),
             Item::Listed(node) => return discovery::adopt_listed(world, queue, node),
             Item::Wanted(key) => return discovery::ensure_wanted_pair(world, queue, key),
             Item::Attachment(name) => return discovery::identify_attachment(world, queue, name),

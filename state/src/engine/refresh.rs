@@ -80,7 +80,9 @@ fn kubelet(world: &mut World, key: &PairKey, clock: &Clock) -> Option<()> {
 /// For an unmount that no event showed, because it came before this process or its list.
 fn dead_mount(world: &mut World, key: &PairKey) -> Option<()> {
     View::new(world, key).filter(|it| {
-        it.has_dead_mount() && it.pair.cloud.device().is_some() && !it.may_be_mounted()
+        // In the middle of a repair, a kubelet that restarts forgets to report the mount.
+        let is_reliable = it.pair.cloud.device().is_some() || it.is_deleting();
+        it.has_dead_mount() && is_reliable && !it.may_be_mounted()
     })?;
     world.node_states.entry(&key.node).dead_mounts.on_unmounted(&key.volume);
     Some(())

@@ -264,7 +264,10 @@ impl Engine {
             }
         });
         if is_inherited {
-            discovery::take_over(&mut self.world, &mut self.queue, key);
+            discovery::take_over(&mut self.world, key);
+        }
+        if is_inherited && is_replaced {
+            discovery::restore_dead_mount(&mut self.world, &mut self.queue, key);
         }
         self.queue.add_for_pair(&self.world, key);
     }

@@ -3,7 +3,7 @@
 use super::View;
 use crate::machine::Binding;
 use crate::model::{MachineId, NodeId, Record, Status, Time};
-use crate::node::DeadMount;
+use crate::node::{DeadMount, KubeletRun};
 use crate::pair::Inherited;
 
 impl<'a> View<'a> {
@@ -23,7 +23,7 @@ impl<'a> View<'a> {
     }
 
     /// Rule 8: the stored record, if it is this volume's and no other attacher has acted since.
-    fn valid_record(&self) -> Option<&'a Record> {
+    pub(crate) fn valid_record(&self) -> Option<&'a Record> {
         let (attachment, csi) = (self.attachment?, self.pair.volume().csi.as_ref()?);
         attachment.record.as_ref().filter(|record| {
             record.handle == csi.handle && attachment.node_id.as_ref() == Some(&record.node_id)
@@ -83,6 +83,12 @@ impl<'a> View<'a> {
             record.map_or(self.node.and_then(|it| it.boot_id.as_ref()), |it| it.boot.as_ref());
         let is_node_older =
             self.node.is_some_and(|node| attachment.is_none_or(|it| node.created <= it.created));
+        // Rule 1: the stock attacher stores no boot, but this process may have seen a new one.
+        let rebooted_at = self.node_state.and_then(|it| it.history.rebooted_at());
+        let is_same_boot = |kubelet: &KubeletRun| match record {
+            Some(_) => boot.is_none() || kubelet.boot.as_ref() == boot,
+            None => rebooted_at.zip(attachment).is_none_or(|(at, it)| at < it.created),
+        };
         Inherited {
             attachment: self.revision().map(|it| it.uid.clone()).zip(attachment.cloned()),
             record: record.cloned(),
@@ -106,9 +112,7 @@ impl<'a> View<'a> {
                 .serving_cloud()
                 .map_or(Time::EPOCH, |it| self.world.now + it.pacing.settling_time),
             boot: boot.cloned(),
-            reporter: self
-                .kubelet()
-                .filter(|it| is_node_older && (boot.is_none() || it.boot.as_ref() == boot)),
+            reporter: self.kubelet().filter(|it| is_node_older && is_same_boot(it)),
         }
     }
 }

@@ -233,15 +233,20 @@ impl World {
 
     fn judge_detach(&self, machine: &MachineId, disk: &DiskId) -> Verdict {
         let Some(kubelet) = self.kubelets.get(machine) else { return Ok(()) };
-        let Some(mount) = kubelet.mounts.values().find(|it| it.disk.as_ref() == Some(disk)) else {
-            return Ok(());
-        };
+        let mounted = kubelet.mounts.iter().find(|(_, it)| it.disk.as_ref() == Some(disk));
+        let Some((name, mount)) = mounted else { return Ok(()) };
         // Berth cannot call back a request that waits in the provider.
         let asked = self.checker.obstacles.call_asked_at(machine, disk).unwrap_or(self.now());
         let leave = (self.records_of(machine, disk)).find_map(|it| {
             self.leave_to_force(&it.node, self.api.volume_behind(&it.source), asked)
         });
-        let forced = self.excuse_if_any(leave);
+        // An alias that was forced off has handed its disk over, and its VolumeAttachment is gone.
+        let is_unrecorded = self.api.attachment_of(&kubelet.node, name).is_none();
+        let handed_over = || {
+            self.taken_by_force(&kubelet.node, &Volume::named(name.clone()))
+                .filter(|_| is_unrecorded)
+        };
+        let forced = self.excuse_if_any(leave.or_else(handed_over));
         let replaced = self.replaced_after(&kubelet.node, mount.since).is_some();
         let rule = if replaced { Rule::OneWriter } else { Rule::DetachInOrder };
         ensure(forced, rule, format_args!("{disk} is detached while {machine} has it mounted"))

@@ -40,6 +40,9 @@ excuses! {
     HolderForDeletedNode,
     /// A volume with no provider is taken from a mount that is older than the node's next machine.
     MountBeforeReplacement,
+    /// Fast failover takes such a volume from a deleted Node's last machine, because within 75 s a
+    /// VolumeAttachment of the node named an earlier one, which is stopped.
+    EarlierMachineStopped,
     /// A volume with no VolumeAttachment is taken from a deleted Node, until a Node lists it again.
     EntryLostWithNode,
 

@@ -130,7 +130,10 @@ impl World {
             _ => {}
         }
         for (node, volume) in self.volumes_taken_by(action) {
-            let Some(excuse) = self.leave_to_force(&node, &volume, self.now()) else { continue };
+            let seems_stopped = || disk_of(&volume).is_none() && self.seems_stopped(&node);
+            let leave = self.leave_to_force(&node, &volume, self.now());
+            let leave = leave.or_else(|| seems_stopped().then_some(Excuse::EarlierMachineStopped));
+            let Some(excuse) = leave else { continue };
             let mount = self.machine_behind(&node).and_then(|machine| {
                 let mount = self.kubelets[machine].mounts.get(&volume.name)?;
                 (mount.disk == disk_of(&volume)).then_some(mount.since)

@@ -91,6 +91,24 @@ impl World {
         volume.csi.is_none() && unlisted.any(|it| it.is_none())
     }
 
+    /// Rule 11 takes the machine of a deleted Node from its VolumeAttachments.
+    pub(super) fn seems_stopped(&self, node: &NodeName) -> bool {
+        let since = self.recently();
+        let is_named = |machine: &MachineId| {
+            let names_it = |it: &Attachment| {
+                it.node == *node
+                    && it.node_id.as_ref().is_some_and(|id| id.as_str() == machine.as_str())
+            };
+            self.api
+                .attachments
+                .names()
+                .any(|it| self.api.attachments.ever_since(it, since, names_it))
+        };
+        self.recovery.fast_failover
+            && self.api.nodes.get(node).is_none()
+            && self.kubelets.keys().any(|it| is_named(it) && self.was_just_stopped(it, self.now()))
+    }
+
     /// Another driver's attacher detaches on a deletion, without a look at the node.
     pub(super) fn judge_handing_to_attacher(&self, node: &NodeName, volume: &Volume) -> Verdict {
         let mut kubelets = self.kubelets.iter().filter(|(_, it)| it.node == *node);
@@ -98,6 +116,7 @@ impl World {
             let allowed = kubelet.mounts.get(&volume.name).is_none_or(|mount| {
                 self.predates_replacement(node, mount)
                     || self.excuse_if_any(self.leave_to_force(node, volume, self.now()))
+                    || self.excuse(Excuse::EarlierMachineStopped, self.seems_stopped(node))
             });
             ensure(
                 allowed,

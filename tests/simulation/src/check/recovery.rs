@@ -110,8 +110,17 @@ impl World {
             self.api.nodes.ever_since(node, read_at, |it| it.boot_id.as_ref().is_some_and(is_its))
         };
         let is_stopped = kubelets.any(|(machine, it)| {
-            let is_latest = self.replaced_after(node, it.started).is_none();
-            was_stopped(machine) && (!has_node || is_latest || was_reported_by(machine))
+            let replaced = self.replaced_after(node, it.started);
+            // A process that has not seen the boot can only go by the CSINode.
+            let is_named = || {
+                replaced.is_some_and(|at| at < self.process.started)
+                    && self.machines_recently_behind(node).contains(machine)
+            };
+            was_stopped(machine)
+                && (!has_node
+                    || replaced.is_none()
+                    || was_reported_by(machine)
+                    || self.excuse(Excuse::FormerMachine, is_named()))
         });
         ensure(
             self.recovery.fast_failover && is_stopped,

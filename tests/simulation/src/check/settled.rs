@@ -19,7 +19,9 @@ impl World {
         let (mut deadline, mut extended, mut held_a_restart) = (self.now() + BOUND, false, false);
         loop {
             let changes = self.checker.changes;
-            self.try_run(STRIDE)?;
+            // Recovery asks only every 30 s whether a disk has been freed.
+            let is_waiting = !self.recovery_summary().waits.is_empty();
+            self.try_run(if is_waiting { 2 * STRIDE } else { STRIDE })?;
             self.remove_dangling_disks();
             self.delete_forgotten_attachments();
             self.clear_wrong_devices();

@@ -175,3 +175,34 @@ fn commands_that_do_not_fit_an_event_are_left_to_explain() {
     let message = world.message(world.events("PodRestartNeeded")[0]);
     assert!(message.ends_with("berth explain pod/p -n db"), "{message}");
 }
+
+#[test]
+fn a_forced_detach_that_ends_only_after_the_unmount_leaves_no_warning() {
+    let mut world = base(ec2());
+    world.set_unmounts_stuck("i1", true);
+    world.set_zone_down("i1", true);
+    world.api.pvs.edit(&"v".into(), |pv| pv.force_detach_from = Some("n1".into()));
+    world.delete_pod("p");
+    world.run(seconds(5));
+    world.api.pvs.edit(&"v".into(), |pv| pv.force_detach_from = None);
+    world.set_unmounts_stuck("i1", false);
+    world.run(minutes(3));
+    world.start_pod("p", "n1", &["v"]);
+    world.run(seconds(15));
+    world.set_zone_down("i1", false);
+    world.throughout(minutes(4), |w| !is_warned(w));
+    assert!(world.can_write("i1", "v"));
+}
+
+#[test]
+fn a_stored_warning_ends_if_the_volume_left_the_node_while_no_berth_ran() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.detach_by_hand("i1", "v");
+    world.within(minutes(2), is_warned);
+    world.run(seconds(10));
+    world.restart(minutes(1));
+    world.delete_pod("p");
+    world.within(minutes(3), |w| w.attachment("n1", "v").is_none());
+    world.start_pod("p", "n1", &["v"]);
+    world.throughout(minutes(2), |w| !is_warned(w));
+}

@@ -154,3 +154,16 @@ fn a_disk_that_is_found_does_not_show_that_its_machine_is_in_the_account() {
     world.set_partitioned("i1", true);
     world.throughout(minutes(5), |w| !w.node("n1").fenced);
 }
+
+#[test]
+fn a_boot_that_a_standby_saw_proves_no_unmount_of_what_the_stock_attacher_attached() {
+    let mut world = base(Setup { stock_attacher: true, ..ec2() });
+    world.set_partitioned("i1", true);
+    move_pod(&mut world);
+    world.restart(seconds(20));
+    world.run(seconds(5));
+    world.api.nodes.edit(&"n1".into(), |node| {
+        (node.boot_id, node.in_use) = (Some("i3#0".into()), Default::default());
+    });
+    world.throughout(minutes(3), |w| w.holds("i1", "v"));
+}

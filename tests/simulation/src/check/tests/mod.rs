@@ -38,6 +38,7 @@ stories! {
     LastKnownMachine, UnknownIsNotAbsent: old_news::a_new_csi_node_ends_the_last_machines_say,
     HolderForDeletedNode, OnlyOurs: by_hand::an_outsider_stands_for_no_node_that_exists,
     MountBeforeReplacement, DetachInOrder: old_news::a_mount_on_the_new_machine_is_guarded,
+    EarlierMachineStopped, DetachInOrder: old_news::an_earlier_machine_stands_for_no_node_that_exists,
     EntryLostWithNode, OneWriter: old_news::a_mount_is_guarded_once_the_new_node_lists_it,
     PublishedOnDeletedMachine, PublishOnlyConfirmed: old_news::a_deleted_machine_has_no_devices,
     WrongMountBeforeVerification, DeviceBelongsToDisk: by_hand::a_verification_ends_wrong_mounts,

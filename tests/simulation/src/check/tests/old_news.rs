@@ -98,6 +98,21 @@ pub(super) fn a_mount_on_the_new_machine_is_guarded(side: Side) -> World {
     world
 }
 
+pub(super) fn an_earlier_machine_stands_for_no_node_that_exists(side: Side) -> World {
+    let mut world = cluster(with(|it| it.recovery.fast_failover = true));
+    world.add_volume("f", csi_volume(FOREIGN_DRIVER, "f"));
+    world.start_pod("q", "n1", &["v"]);
+    world.mount_and_freeze("f");
+    world.set_power("i1", Power::Stopped);
+    world.add_node("n1", "i3");
+    world.within(seconds(15), |w| w.is_mounted("i3", "f"));
+    if side == Side::Inside {
+        world.delete_node("n1");
+    }
+    world.write("f", |at| AttachmentRequest::Delete { at });
+    world
+}
+
 pub(super) fn a_mount_is_guarded_once_the_new_node_lists_it(side: Side) -> World {
     let (mut world, volume) = (cluster(Setup::default()), iscsi_volume("t"));
     world.add_volume("t", volume.clone());
