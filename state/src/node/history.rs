@@ -46,7 +46,7 @@ impl History {
         self.rebooted_at
     }
 
-    pub(super) fn boot_seen_at(&self) -> Option<Time> {
+    pub(crate) fn boot_seen_at(&self) -> Option<Time> {
         self.boot_seen_at
     }
 

@@ -140,8 +140,11 @@ impl<'a> View<'a> {
 
     /// Rule 1: a kubelet that has just booted may be on another machine than the objects still name.
     pub(super) fn is_machine_certain(&self) -> Result<(), Wait> {
+        // The engine also knows of a boot that came with a new Node under an old name.
+        let seen_at =
+            self.world.node_states.get(self.name).and_then(|it| it.history.boot_seen_at());
         let has_just_booted = self.facts.heartbeats.get(self.name).is_some_and(|it| {
-            it.booted_at.is_some_and(|booted_at| it.heard_at < booted_at + NEW_NODE_PROBATION)
+            it.booted_at.max(seen_at).is_some_and(|at| it.heard_at < at + NEW_NODE_PROBATION)
         });
         let predates_boot = |it: PairView<'_>| {
             it.kubelet().is_some_and(|kubelet| !it.pair.mount.is_reported_by(&kubelet))

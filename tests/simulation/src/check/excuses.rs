@@ -40,8 +40,9 @@ excuses! {
     HolderForDeletedNode,
     /// A volume with no provider is taken from a mount that is older than the node's next machine.
     MountBeforeReplacement,
-    /// Fast failover takes such a volume from a deleted Node's last machine, because within 75 s a
-    /// VolumeAttachment of the node named an earlier one, which is stopped.
+    /// Fast failover takes such a volume from a node's last machine, because an earlier one is stopped
+    /// that was named within 75 s: by a deleted Node's VolumeAttachment, or by the CSINode if the
+    /// last one booted before this process began.
     EarlierMachineStopped,
     /// A volume with no VolumeAttachment is taken from a deleted Node, until a Node lists it again.
     EntryLostWithNode,

@@ -62,6 +62,13 @@ impl World {
         starts.filter(|start| *start > time).min()
     }
 
+    /// A process that has not seen the next machine boot can only go by the CSINode.
+    pub(super) fn was_replaced_unseen(&self, node: &NodeName, machine: &MachineId) -> bool {
+        let replaced = self.replaced_after(node, self.kubelets[machine].started);
+        replaced.is_some_and(|at| at < self.process.started)
+            && self.machines_recently_behind(node).contains(machine)
+    }
+
     /// Those that ran the node's kubelet, or that its CSINode named, while Berth may not know better.
     pub(super) fn machines_recently_behind(&self, node: &NodeName) -> BTreeSet<MachineId> {
         let ran = self.kubelets.iter().filter(|(_, it)| {

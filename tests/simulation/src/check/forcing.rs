@@ -112,9 +112,15 @@ impl World {
         had_it.iter().all(|(from, _)| from <= at).then_some(*excuse)
     }
 
-    pub(super) fn was_forced_since(&self, node: &NodeName, volume: &VolumeName, at: Time) -> bool {
-        let taken = self.checker.forcing.taken.get(&(node.clone(), volume.clone()));
-        taken.is_some_and(|(taken_at, _)| *taken_at >= at)
+    /// A forced detach lasts for as long as its VolumeAttachment is being deleted.
+    pub(super) fn was_forced_since(&self, node: &NodeName, volume: &Volume, at: Time) -> bool {
+        let taken = self.checker.forcing.taken.get(&(node.clone(), volume.name.clone()));
+        let deletions = attachment_name(volume, node)
+            .map(|name| self.api.attachments.spans(&name, |it| it.deleted.is_some()));
+        taken.is_some_and(|&(taken_at, _)| {
+            let lasted = |&(from, to): &(Time, Time)| from <= taken_at + STALEST && to >= at;
+            taken_at >= at || deletions.iter().flatten().any(lasted)
+        })
     }
 
     /// Notes what the action forces, and holds that against `max_forced_nodes`.

@@ -91,7 +91,7 @@ impl World {
         volume.csi.is_none() && unlisted.any(|it| it.is_none())
     }
 
-    /// Rule 11 takes the machine of a deleted Node from its VolumeAttachments.
+    /// Rule 11 takes the machine of a deleted Node from its VolumeAttachments, and else from the CSINode.
     pub(super) fn seems_stopped(&self, node: &NodeName) -> bool {
         let since = self.recently();
         let is_named = |machine: &MachineId| {
@@ -104,9 +104,13 @@ impl World {
                 .names()
                 .any(|it| self.api.attachments.ever_since(it, since, names_it))
         };
+        let stands_for_node = |machine: &MachineId| match self.api.nodes.get(node) {
+            Some(_) => self.was_replaced_unseen(node, machine),
+            None => is_named(machine),
+        };
+        let mut machines = self.kubelets.keys();
         self.recovery.fast_failover
-            && self.api.nodes.get(node).is_none()
-            && self.kubelets.keys().any(|it| is_named(it) && self.was_just_stopped(it, self.now()))
+            && machines.any(|it| stands_for_node(it) && self.was_just_stopped(it, self.now()))
     }
 
     /// Another driver's attacher detaches on a deletion, without a look at the node.

@@ -111,16 +111,11 @@ impl World {
         };
         let is_stopped = kubelets.any(|(machine, it)| {
             let replaced = self.replaced_after(node, it.started);
-            // A process that has not seen the boot can only go by the CSINode.
-            let is_named = || {
-                replaced.is_some_and(|at| at < self.process.started)
-                    && self.machines_recently_behind(node).contains(machine)
-            };
             was_stopped(machine)
                 && (!has_node
                     || replaced.is_none()
                     || was_reported_by(machine)
-                    || self.excuse(Excuse::FormerMachine, is_named()))
+                    || self.excuse(Excuse::FormerMachine, self.was_replaced_unseen(node, machine)))
         });
         ensure(
             self.recovery.fast_failover && is_stopped,
@@ -218,7 +213,7 @@ impl World {
             })
         };
         let was_disturbed = |disk: &DiskId| {
-            self.was_forced_since(node, name, since)
+            self.was_forced_since(node, volume, since)
                 || kubelets().any(|(machine, _)| self.was_changed_by_hand(machine, disk, since))
         };
         let disk = disk_of(volume).filter(|disk| {

@@ -258,3 +258,20 @@ fn a_new_leader_reads_the_power_again_and_does_not_go_by_the_taint() {
     world.throughout(minutes(1), |w| force_deletes(w) == 0);
     assert_eq!(world.marks("n1"), Marks::default());
 }
+
+#[test]
+fn a_new_node_is_not_failed_over_for_the_machine_that_a_stale_csi_node_names() {
+    let mut world = base(failing_over(Mode::Controller));
+    let stale = world.api.csi_nodes.get(&"n1".into()).unwrap().clone();
+    world.set_partitioned("i1", true);
+    world.delete_node("n1");
+    world.add_node("n1", "i3");
+    world.set_partitioned("i3", true);
+    world.api.csi_nodes.create("n1".into(), stale);
+    world.set_power("i1", Power::Stopped);
+    world.delete_pod("p");
+    world.within(seconds(9), |w| w.attachment("n1", "v").is_none());
+    world.start_pod("q", "n1", &["w"]);
+    world.throughout(seconds(25), |w| !w.marks("n1").has_failover_taint);
+    assert_eq!(world.recovery_wait("n1", Part::Failover), Some(Wait::JustBooted));
+}
