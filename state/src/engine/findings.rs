@@ -26,9 +26,7 @@ pub(super) fn found_at(world: &mut World, queue: &mut WorkQueue, key: &PairKey, 
 /// The disk is off its machine, which ends the waits for the disk and for a slot.
 pub(super) fn found_absent(world: &mut World, queue: &mut WorkQueue, key: &PairKey) {
     let Some(pair) = world.pairs.get(key) else { return };
-    let was_there = *pair.cloud.disk() != DiskState::Absent;
-    // A forced detach can take so long that kubelet has unmounted after all.
-    let forced = pair.work.forced().filter(|_| !pair.mount.is_released());
+    let (was_there, forced) = (*pair.cloud.disk() != DiskState::Absent, pair.work.forced());
     let (disk, deleting_since) = (pair.disk().clone(), pair.write.deleting_since());
     world.pairs.update(key, |pair| pair.cloud.on_absent());
     if !was_there {
@@ -59,7 +57,9 @@ pub(super) fn suspect_dead_mount(
     key: &PairKey,
     missing_since: Option<Time>,
 ) {
-    if let Some(node) = world.nodes.get(&key.node) {
+    // A detach can take so long that the Node shows the volume in use for the next pod.
+    let is_unmounted = world.pairs.get(key).is_some_and(|pair| pair.mount.is_released());
+    if let Some(node) = world.nodes.get(&key.node).filter(|_| !is_unmounted) {
         let pods = world.desired.wants(key).iter().map(|want| want.pod.uid.clone()).collect();
         world.node_states.entry(&key.node).dead_mounts.suspect(
             &key.volume,
