@@ -5,6 +5,7 @@ readonly IMAGE_USER=65532
 
 # oci_archive BINARY TAG OUTPUT [UMOCI_CONFIG_ARGUMENT...]
 # The image holds the program, the libraries that it links to, and Mozilla's certificates.
+# OCI_COMMAND is a second path for the program, by which the image then runs it.
 oci_archive() (
     local binary=$1 name=${1##*/} work library
     local certificates=$CACHE/debian/ca-certificates
@@ -25,7 +26,8 @@ oci_archive() (
     for library in $(ldd "$binary" | grep -o '/[^ ]*'); do
         install -D "$library" "$work/root$library"
     done
-    oci_pack "$work" "$@" --config.entrypoint "$name" --config.env PATH=/usr/local/bin
+    [[ -z ${OCI_COMMAND:-} ]] || ln -s "/usr/local/bin/$name" "$work/root$OCI_COMMAND"
+    oci_pack "$work" "$@" --config.entrypoint "${OCI_COMMAND:-$name}" --config.env PATH=/usr/local/bin
 )
 
 # oci_pack FOLDER TAG OUTPUT [UMOCI_CONFIG_ARGUMENT...]: packs FOLDER/root, for a user that is not root.

@@ -31,6 +31,8 @@ logLevel: info
 
 aws:
   enabled: false
+  # If the disk driver is installed under another name than its usual one.
+  driverName: ""
   region: ""
   # Credentials: at most one of the three. With none, the instance profile is used.
   # IRSA.
@@ -42,6 +44,8 @@ aws:
 
 azure:
   enabled: false
+  # If the disk driver is installed under another name than its usual one.
+  driverName: ""
   # Credentials: workload identity, an azure.json from one of the three places below, or both.
   workloadIdentity:
     clientId: ""
@@ -59,6 +63,8 @@ azure:
 
 gce:
   enabled: false
+  # If the disk driver is installed under another name than its usual one.
+  driverName: ""
   # The project of in-tree volumes, which name none. Defaults to that of each volume's node.
   project: ""
   # Where this driver's stock attacher keeps its Lease.

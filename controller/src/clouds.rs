@@ -1,11 +1,16 @@
 //! Where clouds are registered. No other part of the controller names one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use berth_provider::{BudgetSettings, Host, Provider};
+use berth_state::DriverName;
 
-use crate::cli::values;
+use crate::cli::{CsiFlags, values};
+
+/// The provider of `--csi-address`, in messages and metrics.
+const CSI: &str = "csi";
 
 /// One line for each cloud: its name, which is also its cargo feature, its flags, and what
 /// makes its provider from them.
@@ -60,8 +65,21 @@ pub(crate) struct CloudFlags {
     #[arg(long, value_name = "COUNT", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     cloud_max_calls_in_flight: u16,
 
+    /// For a cloud's disk driver that is installed under another name. Several are separated by commas
+    #[arg(long, value_name = "CLOUD=DRIVER", value_delimiter = ',', value_parser = renamed_driver)]
+    cloud_driver_name: Vec<(&'static str, DriverName)>,
+
     #[command(flatten)]
     providers: ProviderFlags,
+
+    #[command(flatten)]
+    pub csi: CsiFlags,
+}
+
+fn renamed_driver(text: &str) -> Result<(&'static str, DriverName), String> {
+    let (cloud, driver) = text.split_once('=').ok_or("expected CLOUD=DRIVER")?;
+    let cloud = names(cloud)?.0.pop().ok_or("expected CLOUD=DRIVER")?;
+    Ok((cloud, DriverName::new(values::object_name(driver.trim())?)))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,8 +107,18 @@ fn names(text: &str) -> Result<Names, String> {
 }
 
 impl CloudFlags {
-    pub(crate) fn enabled(&self) -> &[&'static str] {
-        &self.cloud_provider.0
+    /// The clouds, and then the CSI driver.
+    pub(crate) fn enabled(&self) -> Vec<&'static str> {
+        let csi = self.csi.csi_address.as_ref().map(|_| CSI);
+        self.cloud_provider.0.iter().copied().chain(csi).collect()
+    }
+
+    pub(crate) fn has_cloud(&self) -> bool {
+        !self.cloud_provider.0.is_empty()
+    }
+
+    pub(crate) fn driver_name(&self, cloud: &str) -> Option<DriverName> {
+        self.cloud_driver_name.iter().rfind(|(it, _)| *it == cloud).map(|(_, name)| name.clone())
     }
 
     pub(crate) fn budget(&self) -> BudgetSettings {
@@ -102,13 +130,40 @@ impl CloudFlags {
         }
     }
 
+    /// A CSI driver that has yet to start is waited for, for as long as `patience`.
     pub(crate) async fn connect(
         &self,
         name: &str,
         host: Arc<dyn Host>,
+        patience: Duration,
     ) -> anyhow::Result<Arc<dyn Provider>> {
+        if name == CSI {
+            return connect_csi(&self.csi, host, patience).await.context("--csi-address");
+        }
         self.providers.connect(name, host).await.with_context(|| format!("--cloud-provider={name}"))
     }
+}
+
+#[cfg(feature = "csi")]
+async fn connect_csi(
+    flags: &CsiFlags,
+    host: Arc<dyn Host>,
+    patience: Duration,
+) -> anyhow::Result<Arc<dyn Provider>> {
+    let mut settings = berth_csi::Settings::new(flags.csi_address.as_deref().unwrap_or_default());
+    (settings.start_timeout, settings.timeout) = (patience, flags.csi_timeout);
+    settings.default_fs_type.clone_from(&flags.csi_default_fstype);
+    settings.max_entries = flags.csi_max_entries;
+    Ok(berth_csi::connect(settings, host).await?)
+}
+
+#[cfg(not(feature = "csi"))]
+async fn connect_csi(
+    _: &CsiFlags,
+    _: Arc<dyn Host>,
+    _: Duration,
+) -> anyhow::Result<Arc<dyn Provider>> {
+    bail!("this build does not have {CSI}")
 }
 
 #[cfg(test)]

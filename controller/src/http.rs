@@ -15,6 +15,7 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::cli::DropIn;
 use crate::cluster::contact::Contacts;
 use crate::metrics::{Metrics, Summaries};
 
@@ -36,6 +37,7 @@ struct Sources {
 
 pub(crate) async fn serve(
     address: SocketAddr,
+    drop_in: Option<&DropIn>,
     probes: mpsc::Sender<Probe>,
     metrics: Arc<Metrics>,
     contacts: Arc<Contacts>,
@@ -43,7 +45,9 @@ pub(crate) async fn serve(
     let routes = Router::new()
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(scrape))
+        // The stock attacher's probe. A leader that cannot renew stands by again, and needs no restart.
+        .route("/healthz/leader-election", get(health))
+        .route(drop_in.map_or("/metrics", |it| &it.metrics_path), get(scrape))
         .with_state(Sources { probes, metrics, contacts });
     let listeners = listen(address, ipv4_counterpart(address))
         .await

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::IsTerminal;
 
-use berth_state::{Direction, Measurement, Role, Subject};
+use berth_state::{AttachmentName, AttachmentRequest, Direction, Measurement, Role, Subject};
 use tracing::level_filters::LevelFilter;
 use tracing::{debug, info, warn};
 use tracing_subscriber::filter::Targets;
@@ -71,6 +71,15 @@ pub(crate) fn event(Entry { subject, reason, is_warning, message }: &Entry) {
         info!(about, reason, "{message}");
     } else {
         debug!(about, reason, "{message}");
+    }
+}
+
+/// Where no pod is known, no event says why an attach fails.
+pub(crate) fn status_error(name: &AttachmentName, request: &AttachmentRequest) {
+    if let AttachmentRequest::SetStatus { status, .. } = request
+        && let Some(error) = &status.attach_error
+    {
+        warn!(attachment = name.as_str(), cause = &*error.message, "the volume is not attached");
     }
 }
 

@@ -1,12 +1,12 @@
 //! How the clouds differ, and which volume handles mean one disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::model::{
-    Attributes, Device, Dialect, DiskId, DriverName, MachineId, Pacing, ProviderId, Status,
-    Unserved, Volume,
+    Attributes, Capabilities, Device, Dialect, DiskId, DriverName, MachineId, Pacing, ProviderId,
+    Status, Unserved, Volume,
 };
 
 /// A provider's dialect, with what follows from it for the reconciler.
@@ -15,6 +15,7 @@ pub(crate) struct Cloud {
     dialect: Arc<dyn Dialect>,
     pub driver: DriverName,
     pub pacing: Pacing,
+    pub can: Capabilities,
     devices: Devices,
 }
 
@@ -61,25 +62,42 @@ impl Deref for Cloud {
 }
 
 #[derive(Clone)]
-pub(crate) struct Clouds(BTreeMap<DriverName, Cloud>);
+pub(crate) struct Clouds {
+    attaching: BTreeMap<DriverName, Cloud>,
+    /// The drivers that have nothing to attach. Their volumes count as having no provider.
+    others: BTreeSet<DriverName>,
+}
 
 impl Clouds {
     pub(crate) fn new(dialects: impl IntoIterator<Item = Arc<dyn Dialect>>) -> Self {
         let clouds = dialects.into_iter().map(|dialect| Cloud {
             driver: dialect.driver(),
             pacing: dialect.pacing(),
+            can: dialect.capabilities(),
             devices: dialect.device_key().map_or(Devices::NamedAfterDisk, Devices::Keyed),
             dialect,
         });
-        Self(clouds.map(|cloud| (cloud.driver.clone(), cloud)).collect())
+        let (attaching, others): (Vec<_>, Vec<_>) = clouds.partition(|cloud| cloud.can.attaches);
+        Self {
+            attaching: attaching.into_iter().map(|cloud| (cloud.driver.clone(), cloud)).collect(),
+            others: others.into_iter().map(|cloud| cloud.driver).collect(),
+        }
     }
 
     pub(crate) fn drivers(&self) -> impl Iterator<Item = &DriverName> {
-        self.0.keys()
+        self.attaching.keys()
     }
 
     pub(crate) fn get(&self, driver: &DriverName) -> Option<&Cloud> {
-        self.0.get(driver)
+        self.attaching.get(driver)
+    }
+
+    pub(crate) fn has_nothing_to_attach(&self, driver: &DriverName) -> bool {
+        self.others.contains(driver)
+    }
+
+    pub(crate) fn knows_machines(&self, driver: &DriverName) -> bool {
+        self.get(driver).is_some_and(|cloud| cloud.can.knows_machines)
     }
 
     pub(crate) fn of(&self, volume: &Volume) -> Option<&Cloud> {
@@ -87,7 +105,8 @@ impl Clouds {
     }
 
     pub(crate) fn machine_of(&self, provider: &ProviderId) -> Option<(DriverName, MachineId)> {
-        self.0.values().find_map(|cloud| Some((cloud.driver.clone(), cloud.machine_of(provider)?)))
+        let mut clouds = self.attaching.values();
+        clouds.find_map(|cloud| Some((cloud.driver.clone(), cloud.machine_of(provider)?)))
     }
 
     /// `None` for a volume that has no provider.
@@ -104,7 +123,9 @@ impl Clouds {
     /// Where devices are named after disks, that name. It links a handle that leaves its project
     /// or zone open to the complete handles of the same disk.
     pub(crate) fn device_name(&self, volume: &Volume) -> Option<Device> {
-        let cloud = self.of(volume).filter(|cloud| cloud.devices == Devices::NamedAfterDisk)?;
+        let cloud = self
+            .of(volume)
+            .filter(|cloud| cloud.devices == Devices::NamedAfterDisk && cloud.can.knows_machines)?;
         cloud.fixed_device(&self.disk_of(volume))
     }
 }

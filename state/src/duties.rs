@@ -9,11 +9,19 @@ pub(crate) struct Duties {
     pub controls: bool,
     /// Berth stands in for the attacher of each driver whose lease it holds. If not, it only reports.
     pub attaches: bool,
+    /// False in a driver's own pod, with the stock attacher's rights. No pod, claim, CSIDriver or
+    /// Node is known there, and the stock controller alone answers for rule 2.
+    pub sees_nodes: bool,
 }
 
 impl Duties {
     pub(crate) fn of(mode: Mode) -> Self {
-        Self { controls: mode == Mode::Controller, attaches: mode != Mode::Monitor }
+        let (controls, attaches) = (mode == Mode::Controller, mode != Mode::Monitor);
+        Self { controls, attaches, sees_nodes: true }
+    }
+
+    pub(crate) fn of_drop_in_attacher() -> Self {
+        Self { sees_nodes: false, ..Self::of(Mode::Attacher) }
     }
 
     /// Whether Berth attaches what the stock controller asks for.

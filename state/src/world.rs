@@ -64,8 +64,8 @@ impl World {
     }
 
     pub(crate) fn is_synced(&self) -> bool {
-        self.desired.is_synced()
-            && self.nodes.is_synced()
+        (!self.duties.sees_nodes || (self.desired.is_synced() && self.nodes.is_synced()))
+            && self.desired.pvs().is_synced()
             && self.csi_nodes.is_synced()
             && self.attachments.is_synced()
     }
@@ -81,7 +81,8 @@ impl World {
     }
 
     pub(crate) fn verifies(&self, driver: &DriverName) -> bool {
-        self.clouds.get(driver).is_some() && (self.leased.contains(driver) || !self.duties.attaches)
+        self.clouds.get(driver).is_some_and(|cloud| cloud.can.lists)
+            && (self.leased.contains(driver) || !self.duties.attaches)
     }
 
     /// Rule 8: the machines that a Node or a VolumeAttachment names, sorted.

@@ -460,6 +460,18 @@ fn a_wrong_combination_of_values_says_what_to_set() {
 }
 
 #[test]
+fn a_driver_under_another_name_gets_its_flag_and_the_right_to_its_own_lease() {
+    let values = "mode=attacher,gce.enabled=true,gce.driverName=pd.example.com";
+    let rendered = String::from_utf8(template(&format!("{VALUES},{values}")).stdout).unwrap();
+    for words in
+        ["--cloud-driver-name=gce=pd.example.com", ",pd.example.com=", "leader-pd-example-com"]
+    {
+        assert!(rendered.contains(words), "{words}: {rendered}");
+    }
+    assert!(!rendered.contains("pd-csi-storage-gke-io") && rendered.contains(crate::EBS_LEASE));
+}
+
+#[test]
 fn identities_and_monitoring_reach_their_objects() {
     let values = "aws.roleArn=arn,azure.enabled=true,azure.workloadIdentity.clientId=client,azure.configSecret.name=cloud,\
         serviceMonitor.enabled=true,serviceMonitor.labels.team=a,prometheusRule.enabled=true,prometheusRule.runbookUrl=https://wiki.example/berth";

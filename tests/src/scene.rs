@@ -114,6 +114,38 @@ impl Scene {
         self.spawn_berth(flags).ready().await
     }
 
+    /// Starts Berth as a CSI driver's attacher, with only the rights that the stock one has.
+    pub async fn drop_in(&self, flags: &[&str]) -> Berth {
+        let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+        let (storage, rbac) = ("storage.k8s.io", "/apis/rbac.authorization.k8s.io/v1");
+        let rules = [
+            rule("", &["persistentvolumes"], &["get", "list", "watch", "patch"]),
+            rule("", &["secrets"], &["get"]),
+            rule(storage, &["csinodes"], &["get", "list", "watch"]),
+            rule(storage, &["volumeattachments"], &["get", "list", "watch", "patch"]),
+            rule(storage, &["volumeattachments/status"], &["patch"]),
+            rule("coordination.k8s.io", &["leases"], &["get", "create", "update"]),
+        ];
+        let metadata = json!({"name": "csi-attacher"});
+        if self.api.get(&format!("{rbac}/clusterroles"), "csi-attacher").await.is_null() {
+            let role = json!({"kind": "ClusterRole", "name": "csi-attacher"});
+            let subjects = json!([{"kind": "User", "name": "nobody"}]);
+            let binding = json!({"metadata": metadata, "roleRef": role, "subjects": subjects});
+            self.api
+                .create(
+                    &format!("{rbac}/clusterroles"),
+                    json!({"metadata": metadata, "rules": rules}),
+                )
+                .await;
+            self.api.create(&format!("{rbac}/clusterrolebindings"), binding).await;
+        }
+        let api = self.plane.api_as(User::Nobody);
+        eventually("the role is in force", async || api.try_list(ATTACHMENTS).await.is_ok()).await;
+        let mut command = Berth::command();
+        command.args(self.cloud().berth_args()).args(flags).env("POD_NAMESPACE", "kube-system");
+        Berth::spawn(command, &self.plane, &self.plane.kubeconfig(User::Nobody))
+    }
+
     pub async fn node(&self, name: &str) -> Node {
         self.node_in(self.cloud(), name, 32).await
     }

@@ -33,14 +33,19 @@ labels:
 
 {{/* The enabled clouds, as YAML: each one's name, and the Lease of its driver's stock attacher. */}}
 {{- define "berth.clouds" -}}
-{{- if .Values.aws.enabled }}
-aws: external-attacher-leader-ebs-csi-aws-com
+{{- range $cloud, $driver := include "berth.drivers" . | fromYaml }}
+{{ $cloud }}: external-attacher-leader-{{ $driver | replace "." "-" }}
 {{- end }}
-{{- if .Values.azure.enabled }}
-azure: external-attacher-leader-disk-csi-azure-com
 {{- end }}
-{{- if .Values.gce.enabled }}
-gce: external-attacher-leader-pd-csi-storage-gke-io
+
+{{/* The enabled clouds, as YAML: each one's name, and its disk driver's. */}}
+{{- define "berth.drivers" -}}
+{{- range $cloud, $usual := dict "aws" "ebs.csi.aws.com" "azure" "disk.csi.azure.com" "gce" "pd.csi.storage.gke.io" }}
+{{- with index $.Values $cloud }}
+{{- if .enabled }}
+{{ $cloud }}: {{ .driverName | default $usual | quote }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -53,7 +58,7 @@ gce: external-attacher-leader-pd-csi-storage-gke-io
 - --mode={{ .Values.mode }}
 - --fence-nodes={{ .Values.fenceNodes }}
 - --attacher-lease-namespace={{ .Values.attacherLeaseNamespace }}
-{{- if .Values.gce.enabled }},pd.csi.storage.gke.io={{ .Values.gce.attacherLeaseNamespace }}{{ end }}
+{{- if .Values.gce.enabled }},{{ (include "berth.drivers" . | fromYaml).gce }}={{ .Values.gce.attacherLeaseNamespace }}{{ end }}
 {{ include "berth.cloudArgs" . }}
 {{- include "berth.recoveryArgs" . }}
 {{- end }}
@@ -95,6 +100,11 @@ gce: external-attacher-leader-pd-csi-storage-gke-io
 
 {{- define "berth.cloudArgs" -}}
 - --cloud-provider={{ include "berth.cloudNames" . }}
+{{- range $cloud, $driver := include "berth.drivers" . | fromYaml }}
+{{- if (index $.Values $cloud).driverName }}
+- --cloud-driver-name={{ $cloud }}={{ $driver }}
+{{- end }}
+{{- end }}
 {{- if .Values.aws.enabled }}
 - --aws-region={{ .Values.aws.region }}
 {{- end }}

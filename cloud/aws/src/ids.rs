@@ -12,11 +12,12 @@ use crate::READ_LAG;
 #[derive(Debug)]
 pub(crate) struct EbsDialect {
     pub region: String,
+    pub driver: Option<DriverName>,
 }
 
 impl Dialect for EbsDialect {
     fn driver(&self) -> DriverName {
-        "ebs.csi.aws.com".into()
+        self.driver.clone().unwrap_or_else(|| "ebs.csi.aws.com".into())
     }
 
     fn disk(&self, handle: &VolumeHandle) -> Result<DiskId, Unserved> {
@@ -102,7 +103,7 @@ mod tests {
     use super::*;
 
     fn dialect() -> EbsDialect {
-        EbsDialect { region: "us-east-1".into() }
+        EbsDialect { region: "us-east-1".into(), driver: None }
     }
 
     #[test]

@@ -49,6 +49,7 @@ pub struct Ebs {
 impl Ebs {
     /// Must be called within a tokio runtime.
     pub fn new(config: &SdkConfig, endpoint_url: Option<&str>, host: Arc<dyn Host>) -> Self {
+        let driver = host.driver_name();
         let api = Arc::new(Api::new(config, endpoint_url, host));
         let (for_instances, for_volumes) = (api.clone(), api.clone());
         Self {
@@ -64,6 +65,7 @@ impl Ebs {
             backlogs: Backlogs::default(),
             dialect: Arc::new(ids::EbsDialect {
                 region: config.region().map(ToString::to_string).unwrap_or_default(),
+                driver,
             }),
             api,
         }

@@ -15,11 +15,12 @@ const COMPUTE: &str = "/subscriptions/ID/resourceGroups/GROUP/providers/Microsof
 #[derive(Debug, Default)]
 pub(crate) struct AzureDialect {
     pub(crate) node_names: NodeNames,
+    pub(crate) driver: Option<DriverName>,
 }
 
 impl Dialect for AzureDialect {
     fn driver(&self) -> DriverName {
-        "disk.csi.azure.com".into()
+        self.driver.clone().unwrap_or_else(|| "disk.csi.azure.com".into())
     }
 
     fn disk(&self, handle: &VolumeHandle) -> Result<DiskId, Unserved> {

@@ -121,7 +121,7 @@ fn start(
         "using Azure"
     );
     let tokens = auth::Tokens::new(config.login, config.scope)?;
+    let dialect = AzureDialect { node_names: config.node_names, driver: host.driver_name() };
     let arm = arm::Arm::new(config.resource_manager, tokens, host)?;
-    let dialect = AzureDialect { node_names: config.node_names };
     Ok(Arc::new(provider::Azure::new(arm, dialect, fallbacks)))
 }

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use berth_provider::{Provider, Urgency, lock};
 use berth_sim::{Call, CallKind, Cloud, Disk, Machine};
 use berth_state::{
-    Attach, Batch, Batching, Detach, Device, DiskId, Location, MachineId, Outcome, Power, Reading,
-    Slot, VolumeAccess,
+    Attach, Attributes, Batch, Batching, Detach, Device, DiskId, Location, MachineId, Outcome,
+    Power, Reading, Slot, VolumeAccess,
 };
 use futures::future::join_all;
 
@@ -48,7 +48,12 @@ impl Fixture {
     /// Where the guest really sees the disk.
     pub fn device(&self, machine: &Machine, disk: &Disk) -> Option<Device> {
         let mut holders = self.cloud.holders(disk).into_iter();
-        holders.find_map(|(holder, device)| (holder == *machine).then(|| Device::new(device)))
+        let (_, device) = holders.find(|(holder, _)| holder == machine)?;
+        let dialect = self.provider.dialect();
+        match dialect.capabilities().knows_machines {
+            true => Some(Device::new(device)),
+            false => dialect.fixed_device(&self.disk_id(disk)),
+        }
     }
 
     /// The outcome that tells the truth about a disk which must be on `machine`.
@@ -78,10 +83,13 @@ impl Fixture {
 
     /// Plain work for one machine, for a test to adjust.
     pub fn batch(&self, machine: &Machine, attach: &[Disk], detach: &[Disk]) -> Batch {
+        let (mut attributes, mut access) = (Attributes::new(), VolumeAccess::default());
+        access.read_write_once = true;
+        attributes.set_access(access);
         let to_attach = |disk| Attach {
             disk: self.disk_id(disk),
             named_disk: self.disk_id(disk),
-            attributes: Arc::default(),
+            attributes: Arc::new(attributes.clone()),
             read_only: false,
             shared: false,
             former_device: None,

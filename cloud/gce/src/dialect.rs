@@ -16,11 +16,12 @@ const CACHE_MODE: &str = "data-cache-mode";
 pub(crate) struct GceDialect {
     /// The project for handles that name none.
     pub(crate) project: Option<Project>,
+    pub(crate) driver: Option<DriverName>,
 }
 
 impl Dialect for GceDialect {
     fn driver(&self) -> DriverName {
-        "pd.csi.storage.gke.io".into()
+        self.driver.clone().unwrap_or_else(|| "pd.csi.storage.gke.io".into())
     }
 
     fn disk(&self, handle: &VolumeHandle) -> Result<DiskId, Unserved> {
@@ -101,7 +102,7 @@ mod tests {
 
     const ZONAL: &str = "projects/shop/zones/us-east1-b/disks/data";
     const REGIONAL: &str = "projects/shop/regions/us-east1/disks/data";
-    const DIALECT: GceDialect = GceDialect { project: None };
+    const DIALECT: GceDialect = GceDialect { project: None, driver: None };
 
     fn attributes(pairs: &[(&str, &str)]) -> Attributes {
         pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
@@ -109,7 +110,7 @@ mod tests {
 
     #[test]
     fn the_configured_project_goes_before_the_nodes() {
-        let dialect = GceDialect { project: "shop".parse().ok() };
+        let dialect = GceDialect { project: "shop".parse().ok(), driver: None };
         let machine = "projects/other/zones/us-east1-b/instances/node".into();
         let disk = dialect.disk(&"projects/UNSPECIFIED/zones/UNSPECIFIED/disks/data".into());
         assert_eq!(dialect.disk_on(&disk.unwrap(), &machine).as_str(), ZONAL);

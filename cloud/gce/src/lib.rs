@@ -63,8 +63,9 @@ pub fn connect_in(
     tracing::info!(%endpoint, credentials = %source, "using Compute Engine");
     // First: this reports an unusable trust store, over which Google's library would panic.
     let http = Http::new(endpoint)?;
+    let (project, driver) = (args.gce_project.clone(), host.driver_name());
+    let dialect = dialect::GceDialect { project, driver };
     let api = api::Api::new(http, auth::Tokens::new(source)?, host);
-    let dialect = dialect::GceDialect { project: args.gce_project.clone() };
     Ok(Arc::new(provider::Gce { api, dialect: Arc::new(dialect), backlogs: Backlogs::default() }))
 }
 

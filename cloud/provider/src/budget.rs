@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use berth_state::{Failure, Outcome};
+use berth_state::{DriverName, Failure, Outcome};
 use governor::RateLimiter;
 use governor::clock::Clock;
 use governor::middleware::NoOpMiddleware;
@@ -37,6 +37,14 @@ pub trait Host: Send + Sync {
 
     /// Counts one finished request.
     fn record_call(&self, call: &'static str, result: CallResult);
+
+    /// Times one finished gRPC call, as the stock sidecars do.
+    fn record_csi_call(&self, _driver: &DriverName, _method: &str, _code: &str, _took: Duration) {}
+
+    /// The name that the cloud's disk driver is installed under, if it is not the usual one.
+    fn driver_name(&self) -> Option<DriverName> {
+        None
+    }
 
     /// The decoded value of one key of a Secret, or `None` if the Secret or the key does not exist.
     async fn read_secret(&self, _key: &SecretKey) -> Result<Option<Vec<u8>>, Failure> {
@@ -279,6 +287,11 @@ pub struct Admission {
 }
 
 impl Admission {
+    /// For a change that has waited for something else since it was admitted.
+    pub fn check_lease(&self) -> Result<(), Denied> {
+        if self.account.host.may_change_cloud() { Ok(()) } else { Err(Denied::NoLease) }
+    }
+
     pub fn finish(self, call: &'static str, result: CallResult) {
         self.account.host.record_call(call, result);
         lock(&self.pause).note(result);

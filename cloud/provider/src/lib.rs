@@ -35,7 +35,7 @@ pub use environment::Environment;
 pub use power_off::PowerOff;
 pub use queue::{Rank, Urgency};
 pub use readings::{Page, TooManyPages, all_pages, read_in_groups, read_power_in_groups};
-pub use secret::SecretKey;
+pub use secret::{NoSecrets, SecretKey, SecretSource, Secrets};
 pub use wording::steady;
 
 /// Takes each disk's outcome as soon as it is known, so that a slow disk delays no other.
@@ -61,6 +61,16 @@ pub trait Provider: Send + Sync {
     /// Like [`Self::apply`], with the cloud's own message where an outcome has no room for it.
     async fn apply_explained(&self, batch: &Batch, report: ExplainedReport<'_>) {
         self.apply(batch, &|disk, outcome| report(disk, outcome.into())).await;
+    }
+
+    /// Like [`Self::apply_explained`], for a provider that sends the Secret of the batch's volume.
+    async fn apply_with_secrets(
+        &self,
+        batch: &Batch,
+        _secrets: &dyn SecretSource,
+        report: ExplainedReport<'_>,
+    ) {
+        self.apply_explained(batch, report).await;
     }
 
     /// `VerifyVolumesAreAttached`: the data disks of many machines, one reading for each.

@@ -17,6 +17,7 @@ mod bucket;
 mod calls;
 mod cloud;
 mod controls;
+mod csi;
 mod ec2;
 mod fault;
 mod gce;
@@ -34,6 +35,7 @@ pub use arm::{
 pub use calls::{Call, CallKind};
 pub use cloud::{Change, Cloud, Disk, Machine, Power, SimError};
 pub use controls::Controls;
+pub use csi::{CsiCapability, CsiDriver, CsiMode, Listed, PublishRequest, UnpublishRequest};
 pub use ec2::{Ec2, InstanceState, Visibility};
 pub use fault::{Fault, FaultRule};
 pub use gce::{

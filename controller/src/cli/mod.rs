@@ -1,11 +1,14 @@
 //! The command line. Flags keep the stock programs' names and Go's syntax.
 
+mod csi;
+mod drop_in;
 mod namespaces;
 mod queries;
 mod recovery;
 mod run;
 pub(crate) mod values;
 
+use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -13,6 +16,8 @@ use berth_state::{LeaseName, Mode};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser};
 
+pub(crate) use csi::CsiFlags;
+pub(crate) use drop_in::DropIn;
 pub(crate) use namespaces::DriverNamespaces;
 pub(crate) use queries::{CheckFlags, ExplainFlags, Output, QueryFlags, Target};
 pub(crate) use recovery::RecoveryFlags;
@@ -89,11 +94,21 @@ impl LeaseFlags {
 }
 
 pub(crate) fn parse() -> Result<Command, clap::Error> {
-    let command = Command::from_arg_matches(&command().try_get_matches()?)?;
-    if let Command::Run(flags) = &command
-        && let Some(message) = flags.contradiction()
-    {
-        return Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")));
+    parse_from(&Vec::from_iter(std::env::args_os()))
+}
+
+fn parse_from(words: &[OsString]) -> Result<Command, clap::Error> {
+    let translated = drop_in::is_meant(words).then(|| drop_in::translate(words)).transpose()?;
+    let matches = match &translated {
+        Some((run, _)) => command().try_get_matches_from(run)?,
+        None => command().try_get_matches_from(words)?,
+    };
+    let mut command = Command::from_arg_matches(&matches)?;
+    if let Command::Run(flags) = &mut command {
+        flags.drop_in = translated.map(|(_, drop_in)| drop_in);
+        if let Some(message) = flags.contradiction() {
+            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")));
+        }
     }
     Ok(command)
 }
@@ -116,12 +131,15 @@ pub(crate) fn command() -> clap::Command {
         .mut_subcommands(|command| command.args_override_self(true).mut_args(in_go_style))
 }
 
-/// Gives every flag, including a provider's, an environment variable, and lets every switch take
-/// the form `--flag=false`.
+/// Gives every flag, including a provider's, an environment variable.
 fn in_go_style(flag: Arg) -> Arg {
     let Some(name) = flag.get_long() else { return flag };
     let variable = format!("BERTH_{}", name.replace('-', "_").to_uppercase());
-    let flag = flag.env(variable).hide_env_values(true);
+    with_value_if_switch(flag.env(variable).hide_env_values(true))
+}
+
+/// Lets a switch take the form `--flag=false`.
+fn with_value_if_switch(flag: Arg) -> Arg {
     if !matches!(flag.get_action(), ArgAction::SetTrue) {
         return flag;
     }

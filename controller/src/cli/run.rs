@@ -8,7 +8,7 @@ use berth_state::{Mode, Policy};
 use clap::Args;
 use tracing::level_filters::LevelFilter;
 
-use super::{ClusterFlags, LeaseFlags, RecoveryFlags, values};
+use super::{ClusterFlags, DropIn, LeaseFlags, RecoveryFlags, values};
 use crate::clouds::CloudFlags;
 use crate::logging;
 
@@ -26,6 +26,8 @@ pub(crate) struct RunFlags {
     pub process: ProcessFlags,
     #[command(flatten)]
     pub clouds: CloudFlags,
+    #[arg(skip)]
+    pub drop_in: Option<DropIn>,
 }
 
 #[derive(Args, Debug)]
@@ -117,7 +119,7 @@ impl RunFlags {
         let (behaviour, recovery, election) = (&self.behaviour, &self.recovery, &self.election);
         let powers_off = recovery.power_off_unresponsive_after.is_some();
         let is_in_a_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let has_cloud = !self.clouds.enabled().is_empty();
+        let (has_cloud, has_csi) = (self.clouds.has_cloud(), self.clouds.csi.csi_address.is_some());
         let rules = [
             (
                 election.leader_elect_renew_deadline < election.leader_elect_lease_duration,
@@ -128,7 +130,11 @@ impl RunFlags {
                 "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline",
             ),
             (
-                has_cloud || behaviour.mode == Mode::Controller,
+                !(has_csi && behaviour.mode == Mode::Monitor),
+                "--csi-address needs --mode=controller or --mode=attacher, as a driver's list proves too little to report on",
+            ),
+            (
+                has_cloud || has_csi || behaviour.mode == Mode::Controller,
                 "--mode=attacher and --mode=monitor have nothing to do without --cloud-provider",
             ),
             (

@@ -4,6 +4,7 @@ use berth_state::DriverName;
 
 pub(crate) const NODE_ID_ANNOTATION: &str = "csi.alpha.kubernetes.io/node-id";
 pub(crate) const RECORD_ANNOTATION: &str = "berth/attachment";
+pub(crate) const PUBLISH_SECRET_ANNOTATION: &str = "berth/publish-secret";
 pub(crate) const RECOVERY_ANNOTATION: &str = "berth/recovery";
 pub(crate) const FENCED_BY_ANNOTATION: &str = "berth/fenced-by";
 pub(crate) const RESTART_TAINT: &str = "berth/restarting-pods";

@@ -8,6 +8,7 @@ pub(crate) mod events;
 pub(crate) mod keys;
 pub(crate) mod messages;
 pub(crate) mod pager;
+pub(crate) mod publish_secret;
 pub(crate) mod raw;
 pub(crate) mod requests;
 pub(crate) mod secrets;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use berth_state::{
-    Attachment, AttachmentName, AttachmentRequest, DriverName, Failure, LeaseName, Node, NodeName,
-    NodeRequest, PersistentVolume, PvName, Record, Reply, Revision, Source, StatusError, Uid,
-    recovery,
+    Attachment, AttachmentName, AttachmentRequest, DriverName, Failure, LeaseName, NamespacedName,
+    Node, NodeName, NodeRequest, PersistentVolume, PvName, Record, Reply, Revision, Source,
+    StatusError, Uid, recovery,
 };
 use bytes::Bytes;
 use http::{Method, StatusCode};
@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use super::api::{self, Api, Request, escape};
 use super::keys::{
-    self, FENCED_BY_ANNOTATION, NODE_ID_ANNOTATION, RECORD_ANNOTATION, RECOVERY_ANNOTATION,
+    self, FENCED_BY_ANNOTATION, NODE_ID_ANNOTATION, PUBLISH_SECRET_ANNOTATION, RECORD_ANNOTATION,
+    RECOVERY_ANNOTATION,
 };
 use super::slim::{self, Kind, RESOURCE_EXHAUSTED};
 use super::taints::{self, OwnTaint};
@@ -31,6 +32,7 @@ impl Requests {
         &self,
         name: &AttachmentName,
         request: AttachmentRequest,
+        secret: Option<&NamespacedName>,
     ) -> Reply<AttachmentName, Attachment> {
         let path = path_of::<Attachment>(name.as_str());
         let (creates, deletes) = (
@@ -38,7 +40,7 @@ impl Requests {
             matches!(request, AttachmentRequest::Delete { .. }),
         );
         let releases = matches!(request, AttachmentRequest::RemoveFinalizer { .. });
-        let result = self.call(attachment_request(name, path, request)).await;
+        let result = self.call(attachment_request(name, path, request, secret)).await;
         // The reply to the request that removes an object holds the object's final state.
         let unheld =
             |body: &Bytes| slim::meta_of(body).is_ok_and(|meta| meta.finalizers.is_empty());
@@ -129,13 +131,18 @@ impl Requests {
     }
 }
 
-fn attachment_request(name: &AttachmentName, path: String, request: AttachmentRequest) -> Request {
+fn attachment_request(
+    name: &AttachmentName,
+    path: String,
+    request: AttachmentRequest,
+    secret: Option<&NamespacedName>,
+) -> Request {
     match request {
         AttachmentRequest::Read => Request::get(path),
         AttachmentRequest::Create { driver, node, source, record } => {
             let mut metadata = json!({"name": name});
             if let Some(record) = record {
-                metadata["annotations"] = annotations(&record);
+                metadata["annotations"] = annotations(&record, secret);
                 metadata["finalizers"] = json!([keys::finalizer(&driver)]);
             }
             let spec = json!({"attacher": driver, "nodeName": node, "source": source_of(&source)});
@@ -147,7 +154,7 @@ fn attachment_request(name: &AttachmentName, path: String, request: AttachmentRe
         }
         AttachmentRequest::Bind { at, driver, record, add_finalizer } => {
             let mut metadata = precondition(&at);
-            metadata["annotations"] = annotations(&record);
+            metadata["annotations"] = annotations(&record, secret);
             if add_finalizer {
                 metadata["finalizers"] = json!([keys::finalizer(&driver)]);
             }
@@ -185,8 +192,13 @@ pub(crate) fn precondition(at: &Revision) -> Value {
     json!({"uid": at.uid, "resourceVersion": at.version.0.to_string()})
 }
 
-fn annotations(record: &Record) -> Value {
-    json!({NODE_ID_ANNOTATION: record.node_id, RECORD_ANNOTATION: json!(record).to_string()})
+fn annotations(record: &Record, secret: Option<&NamespacedName>) -> Value {
+    let mut all =
+        json!({NODE_ID_ANNOTATION: record.node_id, RECORD_ANNOTATION: json!(record).to_string()});
+    if let Some(name) = secret {
+        all[PUBLISH_SECRET_ANNOTATION] = name.to_string().into();
+    }
+    all
 }
 
 fn source_of(source: &Source) -> Value {

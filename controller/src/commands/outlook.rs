@@ -47,7 +47,7 @@ pub(super) async fn on_nodes(
     preview.retain_nodes(is_shown);
 
     let machines = preview.machines(inspection);
-    for (driver, provider) in &session.providers {
+    for (driver, provider) in session.clouds() {
         let own = machines.iter().filter(|it| it.driver == *driver);
         let own: BTreeSet<_> = own.map(|it| it.id.clone()).collect();
         if !own.is_empty() {

@@ -14,7 +14,7 @@ const OTHERS_PER_ACCOUNT: usize = 3;
 /// Gives the inspection the power state of each machine that a detach is waiting for.
 pub(super) async fn read_holders(session: &Session, inspection: &mut Inspection) {
     let pairs = inspection.pairs();
-    for (driver, provider) in &session.providers {
+    for (driver, provider) in session.clouds() {
         let held = pairs.iter().filter(|pair| {
             pair.driver.as_ref() == Some(driver)
                 && matches!(

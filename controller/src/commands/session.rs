@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
@@ -22,6 +23,9 @@ use crate::cluster::slim::Kind;
 use crate::cluster::{config, secrets, watch};
 use crate::election::LeaderRecord;
 
+/// A person is waiting, so a driver that does not answer by then is reported.
+const DRIVER_ANSWERS_WITHIN: Duration = Duration::from_secs(3);
+
 pub(super) struct Session {
     pub api: Api,
     /// The one given, or else the kubeconfig's.
@@ -40,6 +44,7 @@ pub(super) struct Session {
 
 struct ReadOnly {
     budget: BudgetSettings,
+    renamed: Option<DriverName>,
     api: Api,
     secrets_found: Mutex<Vec<SecretKey>>,
 }
@@ -56,6 +61,10 @@ impl Host for ReadOnly {
 
     fn record_call(&self, _: &'static str, _: CallResult) {}
 
+    fn driver_name(&self) -> Option<DriverName> {
+        self.renamed.clone()
+    }
+
     async fn read_secret(&self, key: &SecretKey) -> Result<Option<Vec<u8>>, Failure> {
         let secret = secrets::read(&self.api, key).await?;
         if secret.is_some() {
@@ -70,17 +79,19 @@ impl Session {
         let config = config::load(&flags.cluster).await?;
         let namespace = flags.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let api = Api::new(config, &flags.cluster)?;
-        let (mut providers, mut unusable_clouds) = (BTreeMap::new(), Vec::new());
-        let host = Arc::new(ReadOnly {
-            budget: flags.clouds.budget(),
-            api: api.clone(),
-            secrets_found: Mutex::default(),
-        });
+        let (mut providers, mut unusable_clouds, mut secrets) = (BTreeMap::new(), vec![], vec![]);
         for name in flags.clouds.enabled() {
-            match flags.clouds.connect(name, host.clone()).await {
+            let host = Arc::new(ReadOnly {
+                budget: flags.clouds.budget(),
+                renamed: flags.clouds.driver_name(name),
+                api: api.clone(),
+                secrets_found: Mutex::default(),
+            });
+            match flags.clouds.connect(name, host.clone(), DRIVER_ANSWERS_WITHIN).await {
                 Ok(provider) => drop(providers.insert(provider.dialect().driver(), provider)),
                 Err(error) => unusable_clouds.push(format!("{error:#}")),
             }
+            secrets.append(&mut lock(&host.secrets_found));
         }
         let leader = leases::leader(&api, &flags.leases).await;
         let record = leader.as_ref().ok().and_then(Option::as_ref).map(|it| it.record.clone());
@@ -92,7 +103,6 @@ impl Session {
             settings
         });
         let clock = Clock::start();
-        let secrets = lock(&host.secrets_found).clone();
         Ok(Self {
             api,
             namespace,
@@ -103,6 +113,21 @@ impl Session {
             recovery,
             leader,
             clock,
+        })
+    }
+
+    /// The providers that can read a machine's power.
+    pub(super) fn clouds(&self) -> impl Iterator<Item = (&DriverName, &Arc<dyn Provider>)> {
+        self.providers.iter().filter(|(_, it)| it.dialect().capabilities().knows_machines)
+    }
+
+    /// A sentence for each driver whose volumes cannot be verified.
+    pub(super) fn unverified_drivers(&self) -> impl Iterator<Item = String> {
+        let unlisted = self.providers.iter().filter(|(_, it)| !it.dialect().capabilities().lists);
+        unlisted.map(|(driver, _)| {
+            format!(
+                "{driver} does not list where its volumes are published, so they are not verified"
+            )
         })
     }
 

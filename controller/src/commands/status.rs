@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_state::{
-    CsiNode, Device, Direction, DriverName, Inspection, NodeName, PairReport, PvName, Verdict, Wait,
+    CsiNode, Device, Direction, DiskId, DriverName, Inspection, NodeName, PairReport, PvName,
+    Verdict, Wait,
 };
 use serde::Serialize;
 
@@ -99,7 +100,8 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
     let notes = BTreeSet::from_iter(failures.chain(session.unusable_clouds.iter().cloned()));
     let notes = notes.into_iter().map(|cause| format!("The cloud could not be asked: {cause}"));
     let missing = missing.iter().map(|(machine, missing)| format!("Machine {machine} {missing}."));
-    let notes = missing.chain(notes).collect();
+    let unverified = session.unverified_drivers().map(|sentence| format!("{sentence}."));
+    let notes = missing.chain(notes).chain(unverified).collect();
     terminal::print(
         flags.output,
         &Report { attachments: rows, slots, recovery, notes },
@@ -113,7 +115,11 @@ fn row(pair: &PairReport, answer: Option<&Answer>, ages: &Ages) -> Row {
         volume: pair.title.clone(),
         node: pair.key.node.to_string(),
         pods: pair.pods.iter().map(|pod| pod.name.to_string()).collect(),
-        device: pair.device.clone(),
+        // A CSI driver's publish context is opaque, and the volume's ID stands in for the device.
+        device: pair
+            .device
+            .clone()
+            .filter(|it| Some(it.as_str()) != pair.disk.as_ref().map(DiskId::as_str)),
         state: if pair.direction == Direction::Attach { "attaching" } else { "detaching" },
         seconds: ages.of_pair(pair),
         ..Row::default()

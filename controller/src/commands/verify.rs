@@ -89,6 +89,7 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
         );
     }
     report.obstacles.extend(comparison.failures.iter().map(ToString::to_string));
+    report.obstacles.extend(session.unverified_drivers());
     report.conclude(flags.clouds.enabled().is_empty());
 
     terminal::print(flags.output, &report, Report::as_text)?;

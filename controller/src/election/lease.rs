@@ -55,6 +55,11 @@ impl Lease {
         }
     }
 
+    /// Takes the other's place in the cluster, and keeps its own terms.
+    pub(super) fn stand_for(&mut self, other: Self) {
+        (self.namespace, self.name) = (other.namespace, other.name);
+    }
+
     pub(super) fn holder(&self) -> Option<&str> {
         let (lease, _) = self.seen.as_ref()?;
         lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
@@ -140,13 +145,10 @@ impl Lease {
         let renewing = self.is_mine();
         let mut lease = self.seen.as_ref().map(|(lease, _)| lease.clone()).unwrap_or_default();
         lease.metadata.name = Some(self.name.clone());
-        if let Some(main) = &self.follows {
-            lease
-                .metadata
-                .annotations
-                .get_or_insert_default()
-                .insert(FOLLOWS_ANNOTATION.into(), main.clone());
-        }
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        // One that an earlier holder left would let that installation take the lease from this one.
+        annotations.remove(FOLLOWS_ANNOTATION);
+        annotations.extend(self.follows.clone().map(|main| (FOLLOWS_ANNOTATION.into(), main)));
         if let Some(record) = &self.record {
             record.store_on(&mut lease);
         }

@@ -35,6 +35,8 @@ pub(crate) struct Elector {
     policy: Policy,
     recovery: Settings,
     main: Lease,
+    /// The driver whose stock lease is the main one.
+    drop_in_for: Option<DriverName>,
     drivers: Vec<DriverLease>,
     complaints: Complaints,
 }
@@ -87,11 +89,20 @@ impl Elector {
         Self {
             drivers: drivers.collect(),
             main,
+            drop_in_for: None,
             authority,
             flags: flags.clone(),
             policy: policy.clone(),
             recovery: recovery.clone(),
             complaints: Complaints::default(),
+        }
+    }
+
+    /// In a driver's own pod, Berth may have no right to another, and must not exclude other drivers'.
+    pub(crate) fn take_only_the_drivers_lease(&mut self) {
+        if let Some(DriverLease { driver, lease, .. }) = self.drivers.pop() {
+            self.main.stand_for(lease);
+            self.drop_in_for = Some(driver);
         }
     }
 
@@ -106,6 +117,10 @@ impl Elector {
     ) {
         for driver in &mut self.drivers {
             driver.held = !self.flags.leader_elect;
+        }
+        // It counts only once this process leads.
+        if let Some(driver) = self.drop_in_for.clone() {
+            let _ = events.send(Event::DriverLease { driver, held: true }.into()).await;
         }
         if !self.flags.leader_elect {
             self.authority.grant_all();
@@ -153,7 +168,16 @@ impl Elector {
 
     fn post(&mut self, counted: Counted) {
         let (policy, recovery) = (self.policy.clone(), Some(self.recovery.clone()));
-        self.main.record = Some(LeaderRecord { policy, recovery, counted });
+        let record = LeaderRecord { policy, recovery, counted };
+        self.main.record = self.drop_in_for.is_none().then_some(record);
+    }
+
+    fn grant_main(&self, renewed: Instant) {
+        let until = renewed + self.flags.leader_elect_renew_deadline;
+        self.authority.grant_main(until);
+        if let Some(driver) = &self.drop_in_for {
+            self.authority.grant_driver(driver, until);
+        }
     }
 
     /// Returns the time at which the successful request was sent.
@@ -162,7 +186,7 @@ impl Elector {
             let started = Instant::now();
             match self.main.hold(|| true).await {
                 Ok(true) => {
-                    self.authority.grant_main(started + self.flags.leader_elect_renew_deadline);
+                    self.grant_main(started);
                     self.complaints = Complaints::default();
                     return started;
                 }
@@ -199,7 +223,7 @@ impl Elector {
                 // If the lease lapsed, the term ends, because requests were refused during the
                 // lapse.
                 Ok(true) if self.authority.is_leader() => {
-                    self.authority.grant_main(last_try + self.flags.leader_elect_renew_deadline);
+                    self.grant_main(last_try);
                     return Some(last_try);
                 }
                 Ok(_) => return None,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_state::{Direction, Role, Summary, recovery};
+use berth_state::{Direction, DriverName, Role, Summary, recovery};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -29,7 +29,11 @@ impl Gauges {
     }
 }
 
-pub(super) fn of(summary: &Summary, contacts: &Contacts) -> Registry {
+pub(super) fn of(
+    summary: &Summary,
+    contacts: &Contacts,
+    is_verified: impl Fn(&DriverName) -> bool,
+) -> Registry {
     let mut registry = Registry::default();
     let plain = [
         (
@@ -120,6 +124,9 @@ pub(super) fn of(summary: &Summary, contacts: &Contacts) -> Registry {
     for cloud in &summary.clouds {
         let driver = [("driver", cloud.driver.as_str())];
         leased.add(driver, cloud.leased);
+        if !is_verified(&cloud.driver) {
+            continue;
+        }
         verified.add(driver, cloud.last_good_verification.unwrap_or_default().unix_seconds());
         unverified.add(driver, cloud.unverified_machines);
         dangling.add(driver, cloud.dangling_volumes);

@@ -3,10 +3,11 @@
 mod gauges;
 
 use std::fmt;
+use std::time::Duration;
 
 use berth_provider::CallResult;
 use berth_state::recovery::{self, Note};
-use berth_state::{Direction, Measurement, Summary};
+use berth_state::{Direction, DriverName, Measurement, Summary};
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -33,6 +34,8 @@ pub(crate) struct Summaries {
 pub(crate) struct Metrics {
     registry: Registry,
     operations: Histograms,
+    csi_calls: Histograms,
+    verified_drivers: Family<Labels, Gauge>,
     /// A gauge, because a counter's name would gain the suffix `_total`, which the stock name lacks.
     forced_detaches: Family<Labels, Gauge>,
     disagreements: Family<Labels, Counter>,
@@ -52,6 +55,12 @@ impl Default for Metrics {
             "Time of attaches, detaches and verifications",
             operations.clone(),
         );
+        let csi_calls = Histograms::new_with_constructor(|| Histogram::new(STOCK_BUCKETS));
+        registry.register(
+            "csi_sidecar_operations_seconds",
+            "Time of calls to the CSI driver",
+            csi_calls.clone(),
+        );
         let recovery_acts: Family<Labels, Counter> =
             register(&mut registry, "berth_recovery_acts", "What recovery has done");
         // An alert on an increase would miss the first act of a counter that starts at 1.
@@ -60,6 +69,12 @@ impl Default for Metrics {
             .for_each(|act| drop(recovery_acts.get_or_create(&labels([("act", act)]))));
         Self {
             operations,
+            csi_calls,
+            verified_drivers: register(
+                &mut registry,
+                "berth_driver_verified",
+                "0 for a driver that cannot list where its volumes are, so that they are not verified",
+            ),
             recovery_acts,
             forced_detaches: register(
                 &mut registry,
@@ -147,6 +162,26 @@ impl Metrics {
             .inc();
     }
 
+    pub(crate) fn record_csi_call(
+        &self,
+        driver: &DriverName,
+        method: &str,
+        code: &str,
+        took: Duration,
+    ) {
+        let labels = labels([
+            ("driver_name", driver.as_str()),
+            ("method_name", method),
+            ("grpc_status_code", code),
+        ]);
+        self.csi_calls.get_or_create(&labels).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn record_driver(&self, driver: &DriverName, is_verified: bool) {
+        let labels = labels([("driver", driver.as_str())]);
+        self.verified_drivers.get_or_create(&labels).set(is_verified.into());
+    }
+
     pub(crate) fn record_recovery(&self, note: &Note) {
         if let Some(act) = note.act() {
             self.recovery_acts.get_or_create(&labels([("act", act)])).inc();
@@ -164,7 +199,11 @@ impl Metrics {
     ) -> Result<String, fmt::Error> {
         let mut text = String::new();
         encode_registry(&mut text, &self.registry)?;
-        encode_registry(&mut text, &gauges::of(&summaries.engine, contacts))?;
+        let is_verified = |driver: &DriverName| {
+            let gauge = self.verified_drivers.get(&labels([("driver", driver.as_str())]));
+            gauge.is_none_or(|gauge| gauge.get() == 1)
+        };
+        encode_registry(&mut text, &gauges::of(&summaries.engine, contacts, is_verified))?;
         encode_registry(&mut text, &gauges::of_recovery(&summaries.recovery))?;
         encode_eof(&mut text)?;
         Ok(text)

@@ -26,6 +26,7 @@ use crate::logging;
 use crate::metrics::Metrics;
 
 const BETWEEN_STARTS: Duration = Duration::from_secs(10);
+const WITH_MORE_RIGHTS: &str = "running in place of the external-attacher, with its rights. With those to read pods and Nodes, `berth run` would also wait for the unmount itself and write events, and with a --cloud-provider recover from a machine's failure. See docs/csi.md";
 
 pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
     logging::init(flags.process.log_format, flags.process.log_level);
@@ -45,6 +46,10 @@ pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
         term.providers.drivers(),
         authority.clone(),
     );
+    if term.is_drop_in {
+        elector.take_only_the_drivers_lease();
+        info!("{WITH_MORE_RIGHTS}");
+    }
     info!(
         version = env!("CARGO_PKG_VERSION"),
         mode = term.policy.mode.as_str(),
@@ -116,10 +121,13 @@ async fn prepare(flags: &RunFlags, probes: &mpsc::Sender<Probe>) -> anyhow::Resu
         Providers::connect(&flags.clouds, policy.mode, &api, &authority, &metrics).await?;
     let contacts = Arc::new(Contacts::default());
     if let Some(address) = flags.process.http_endpoint {
-        crate::http::serve(address, probes.clone(), metrics.clone(), contacts.clone()).await?;
+        let drop_in = flags.drop_in.as_ref();
+        crate::http::serve(address, drop_in, probes.clone(), metrics.clone(), contacts.clone())
+            .await?;
     }
     Ok(Term {
         policy,
+        is_drop_in: flags.drop_in.is_some(),
         recovery,
         requests: Requests { api, authority },
         providers,

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use anyhow::ensure;
 use async_trait::async_trait;
-use berth_provider::{BudgetSettings, CallResult, Host, Provider, SecretKey, Urgency};
+use berth_provider::{
+    BudgetSettings, CallResult, Host, Provider, SecretKey, SecretSource, Urgency,
+};
 use berth_state::{
     Batch, CloudRequest, Dialect, DriverName, Event, Failure, Input, Mode, Outcome, Reading, Scope,
 };
@@ -13,9 +17,12 @@ use tokio::sync::mpsc;
 use crate::clouds::CloudFlags;
 use crate::cluster::api::Api;
 use crate::cluster::messages::Message;
+use crate::cluster::publish_secret::PublishSecret;
 use crate::cluster::secrets;
 use crate::election::Authority;
 use crate::metrics::Metrics;
+
+const DRIVER_STARTS_WITHIN: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Providers(BTreeMap<DriverName, Arc<dyn Provider>>);
@@ -23,6 +30,7 @@ pub(super) struct Providers(BTreeMap<DriverName, Arc<dyn Provider>>);
 struct CloudHost {
     name: &'static str,
     budget: BudgetSettings,
+    renamed: Option<DriverName>,
     /// Known once the provider is made. Never set in `monitor` mode, which changes no cloud.
     driver: OnceLock<DriverName>,
     api: Api,
@@ -49,6 +57,15 @@ impl Host for CloudHost {
         self.metrics.record_call(self.name, call, result);
     }
 
+    fn record_csi_call(&self, driver: &DriverName, method: &str, code: &str, took: Duration) {
+        tracing::debug!(method, code, seconds = took.as_secs_f64(), "called the CSI driver");
+        self.metrics.record_csi_call(driver, method, code, took);
+    }
+
+    fn driver_name(&self) -> Option<DriverName> {
+        self.renamed.clone()
+    }
+
     async fn read_secret(&self, key: &SecretKey) -> Result<Option<Vec<u8>>, Failure> {
         secrets::read(&self.api, key).await
     }
@@ -63,18 +80,23 @@ impl Providers {
         metrics: &Arc<Metrics>,
     ) -> anyhow::Result<Self> {
         let mut providers = BTreeMap::new();
-        for &name in flags.enabled() {
-            let (authority, metrics) = (authority.clone(), metrics.clone());
+        for name in flags.enabled() {
             let host = Arc::new(CloudHost {
                 name,
                 budget: flags.budget(),
+                renamed: flags.driver_name(name),
                 driver: OnceLock::new(),
                 api: api.clone(),
-                authority,
-                metrics,
+                authority: authority.clone(),
+                metrics: metrics.clone(),
             });
-            let provider = flags.connect(name, host.clone()).await?;
+            let provider = flags.connect(name, host.clone(), DRIVER_STARTS_WITHIN).await?;
             let driver = provider.dialect().driver();
+            ensure!(
+                !providers.contains_key(&driver),
+                "two providers would serve {driver}; check --cloud-provider, --cloud-driver-name and --csi-address"
+            );
+            metrics.record_driver(&driver, provider.dialect().capabilities().lists);
             if mode != Mode::Monitor {
                 host.driver.get_or_init(|| driver.clone());
             }
@@ -104,10 +126,13 @@ pub(super) async fn execute(
     provider: Arc<dyn Provider>,
     driver: DriverName,
     request: CloudRequest,
+    secret: PublishSecret,
     events: mpsc::Sender<Message>,
 ) {
     let event = match request {
-        CloudRequest::Apply(batch) => return apply(provider.as_ref(), &batch, &events).await,
+        CloudRequest::Apply(batch) => {
+            return apply(provider.as_ref(), &batch, &secret, &events).await;
+        }
         CloudRequest::Verify { scope, machines } => {
             let urgency = if scope == Scope::Sweep { Urgency::Background } else { Urgency::Shared };
             let readings = provider.verify_volumes_are_attached(&machines, urgency).await;
@@ -126,12 +151,17 @@ pub(super) async fn execute(
 }
 
 /// Passes on each outcome as it comes, and exactly one for each disk.
-async fn apply(provider: &dyn Provider, batch: &Batch, events: &mpsc::Sender<Message>) {
+async fn apply(
+    provider: &dyn Provider,
+    batch: &Batch,
+    secret: &dyn SecretSource,
+    events: &mpsc::Sender<Message>,
+) {
     let mut open: Vec<_> = batch.disks().cloned().collect();
     let (reports, mut reported) = mpsc::channel(open.len().max(1));
     let work = async move {
         provider
-            .apply_explained(batch, &|disk, outcome| {
+            .apply_with_secrets(batch, secret, &|disk, outcome| {
                 drop(reports.try_send((disk.clone(), outcome)))
             })
             .await;

@@ -104,7 +104,9 @@ pub(super) fn restore_dead_mount(world: &mut World, queue: &mut WorkQueue, key: 
         let state = world.node_states.entry(&key.node);
         state.dead_mounts.restore(&key.volume, &record.restart_pods, boot);
         state.review_dead_mounts(node, None);
-    } else if status.repair_started().is_some_and(is_unrecorded) {
+    } else if status.repair_started().is_some_and(is_unrecorded)
+        && View::new(world, key).is_some_and(|it| it.cloud().is_none() || it.knows_machine())
+    {
         findings::suspect_dead_mount(world, queue, key, None);
     }
 }

@@ -31,9 +31,10 @@ use self::pv_finalizers::PvFinalizers;
 use self::queue::{Item, WorkQueue};
 use self::verifications::Verifications;
 use crate::cache::Update;
+use crate::duties::Duties;
 use crate::model::{
-    Action, Dialect, DriverName, Event, ForcedNodes, Input, Measurement, NodeName, Notice, Policy,
-    Role, Time,
+    Action, AttachmentName, Dialect, DiskId, DriverName, Event, ForcedNodes, Input, MachineId,
+    Measurement, NodeName, Notice, Policy, Role, Time, Volume,
 };
 use crate::report::{self, Reporter, Summary};
 use crate::world::World;
@@ -75,6 +76,17 @@ impl Engine {
             reporter: Reporter::default(),
             changed_nodes: None,
         }
+    }
+
+    /// In `attacher` mode, and to be told only of PersistentVolumes, CSINodes and VolumeAttachments.
+    pub fn drop_in_attacher(
+        policy: Policy,
+        clouds: impl IntoIterator<Item = Arc<dyn Dialect>>,
+        seed: u64,
+    ) -> Self {
+        let mut engine = Self::new(policy, clouds, seed);
+        engine.world.duties = Duties::of_drop_in_attacher();
+        engine
     }
 
     pub fn handle(&mut self, event: Event, now: Time) {
@@ -184,6 +196,21 @@ impl Engine {
     /// The text of the Kubernetes event for a notice that the last poll gave.
     pub fn message(&self, notice: &Notice) -> String {
         report::message(&self.world, notice)
+    }
+
+    /// What is known of the volume behind a VolumeAttachment. It outlives the PersistentVolume for as
+    /// long as this process does.
+    pub fn volume_of(&self, attachment: &AttachmentName) -> Option<&Volume> {
+        Some(self.world.pairs.of_attachment(attachment)?.1.volume())
+    }
+
+    /// The VolumeAttachment for which an attach or a detach is under way.
+    pub fn attachment_of_call(
+        &self,
+        machine: &MachineId,
+        disk: &DiskId,
+    ) -> Option<&AttachmentName> {
+        self.world.pairs.get(self.world.calls.pair_of_change(machine, disk)?)?.attachment_name()
     }
 
     /// No two calls share an instant, so comparing times also tells what came first.

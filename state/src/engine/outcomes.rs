@@ -55,12 +55,20 @@ impl Engine {
         let (cloud, direction, now) = (view.cloud()?.clone(), view.pair.cloud.call()?, world.now);
         let finds_nothing = direction == Direction::Detach
             && matches!(outcome.outcome, Outcome::MachineGone | Outcome::VolumeGone);
+        // A CSI driver may refuse for good, as when the volume's Secret is gone.
+        let is_refused = direction == Direction::Detach
+            && matches!(outcome.outcome, Outcome::Refused(_))
+            && !cloud.can.knows_machines;
         let disk = view.pair.disk().clone();
+        let may_have_acted = !cloud.can.knows_machines && !outcome.is_unsent;
         match (&outcome.outcome, direction) {
             (Outcome::Attached(device), Direction::Attach) => {
                 world.absences.found(&cloud, machine, None);
                 world.absences.found(&cloud, machine, Some(&disk));
-                world.pairs.update(key, |pair| pair.cloud.on_call_succeeded(now));
+                world.pairs.update(key, |pair| {
+                    pair.cloud.on_call_succeeded(now);
+                    pair.cloud.set_publish_context(outcome.publish_context.clone());
+                });
                 found_at(world, queue, key, device.clone());
             }
             (Outcome::Detached, Direction::Detach) => {
@@ -68,7 +76,9 @@ impl Engine {
                 update_same_disk_and_machine(world, queue, key, |other| other.cloud.on_left());
                 found_absent(world, queue, key);
             }
-            _ if finds_nothing && is_surely_gone(world, key, &cloud, machine, started)? => {
+            _ if (finds_nothing || is_refused)
+                && is_surely_gone(world, key, &cloud, machine, started)? =>
+            {
                 world.pairs.update(key, |pair| pair.cloud.on_call_succeeded(now));
                 found_absent(world, queue, key);
             }
@@ -76,11 +86,20 @@ impl Engine {
                 if *failure == Outcome::NotStopped {
                     world.power.forget(machine);
                 }
-                if finds_nothing {
+                if finds_nothing && cloud.can.knows_machines {
                     self.verifications.hasten_sweep(world, queue, &cloud.driver);
                 }
                 world.pairs.update(key, |it| {
-                    it.cloud.on_call_failed(outcome, cloud.pacing, (started, now), &mut self.jitter)
+                    it.cloud.on_call_failed(
+                        outcome,
+                        cloud.pacing,
+                        (started, now),
+                        &mut self.jitter,
+                    );
+                    // No error of a CSI driver proves that nothing is attached.
+                    if may_have_acted {
+                        it.cloud.doubt_location();
+                    }
                 });
                 self.reporter.measure_operation(
                     &View::new(world, key)?,
@@ -104,6 +123,9 @@ fn is_surely_gone(
     let view = View::new(world, key)?;
     let failures = view.pair.cloud.last_failure().map_or(0, |last| last.retry.failures());
     let is_forced = view.is_forced_by_hand() && failures >= TRIES_BEFORE_GIVING_UP;
+    if !cloud.can.knows_machines {
+        return Some(is_forced);
+    }
     let (disk, read) = (view.pair.disk().clone(), Span { asked, answered: world.now });
     let absence = world.absences.not_found(cloud, machine, Some(&disk), read);
     let is_machine_gone = world.absences.is_gone(&cloud.driver, machine)

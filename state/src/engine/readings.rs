@@ -7,8 +7,8 @@ use crate::clock::poll_interval;
 use crate::clouds::Cloud;
 use crate::machine::{Absence, Binding, Span, accounts_in, finds_nothing, found_in};
 use crate::model::{
-    Device, DiskId, Drift, DriverName, Location, MachineId, PairKey, Power, Reading, Scope, Slot,
-    Time,
+    Attachment, Device, DiskId, Drift, DriverName, Location, MachineId, PairKey, Power, Reading,
+    Scope, Slot, Time,
 };
 use crate::pair::{DiskState, ReadAge};
 use crate::plan::View;
@@ -179,7 +179,7 @@ impl Engine {
         let Self { world, queue, .. } = self;
         let (view, now) = (View::new(world, key).filter(View::is_verified)?, world.now);
         let (age, is_bound) = (age_of_read(&view, started)?, view.pair.binding().is_some());
-        let expected = view.pair.cloud.device().cloned();
+        let (expected, knows_machine) = (view.pair.cloud.device().cloned(), view.knows_machine());
         let next_read = now + poll_interval(now.since(view.pair.work.since().unwrap_or(now)));
         world.pairs.update(key, |pair| pair.on_location(location, age, next_read, now));
         let location = location.filter(|_| age != ReadAge::Overtaken)?;
@@ -189,6 +189,7 @@ impl Engine {
             return None;
         }
         match location {
+            _ if !knows_machine => return self.on_listed_again(key, location),
             Location::Elsewhere(holders) if !is_bound => {
                 return self.take_machine_from_disk(key, holders);
             }
@@ -202,6 +203,20 @@ impl Engine {
             world.pairs.update(key, |pair| pair.write.require_read());
         } else if let Finding::Differs(drift) = finding {
             self.on_displaced(key, expected?, drift);
+        }
+        Some(())
+    }
+
+    /// CSI drivers do list wrongly. So a list only has the volume published again, which does no harm.
+    fn on_listed_again(&mut self, key: &PairKey, location: &Location) -> Option<()> {
+        let view = View::new(&self.world, key).filter(|it| {
+            it.attachment.is_some_and(Attachment::is_finished)
+                && it.pair.cloud.device().is_some()
+                && !it.pair.repair.is_held()
+        })?;
+        if matches!(location, Location::Elsewhere(_)) {
+            self.reporter.on_drift(&view, Drift::NotAttached);
+            self.world.pairs.update(key, |pair| pair.repair.hold());
         }
         Some(())
     }

@@ -186,7 +186,7 @@ impl Engine {
             (view.pair.attachment_name()?.clone(), view.attachment_request(step)?);
         let device = match step {
             Step::SetStatus(status) => {
-                view.cloud()?.published_device(status, Some(view.pair.disk()))
+                view.cloud().and_then(|it| it.published_device(status, Some(view.pair.disk())))
             }
             _ => None,
         };
@@ -274,6 +274,7 @@ impl Engine {
     pub(super) fn forget_node_if_unused(&mut self, name: &NodeName) {
         let world = &mut self.world;
         let is_unused = world.nodes.uid(name).is_none()
+            && world.node_states.machines_of(name).next().is_none()
             && world.pairs.on_node(name).next().is_none()
             && world.node_states.get(name).is_some_and(|it| it.write.in_flight().is_none());
         if is_unused {

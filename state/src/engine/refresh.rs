@@ -66,7 +66,7 @@ fn kubelet(world: &mut World, key: &PairKey, clock: &Clock) -> Option<()> {
     let kubelet = view.kubelet().filter(|it| !view.pair.mount.is_reported_by(it))?;
     let is_named = view.target().is_ok();
     // Without a provider there is no machine to tell apart from the node's name.
-    let is_same_machine = view.cloud().is_none() || (is_named && view.former_machine().is_none());
+    let is_same_machine = view.cloud().is_none() || (is_named && view.other_machine().is_none());
     let ready_since =
         view.node_state.and_then(|it| it.history.ready_since()).filter(|_| is_same_machine);
     if !view.pair.may_hold() {
@@ -126,7 +126,7 @@ fn repair(world: &mut World, reporter: &mut Reporter, key: &PairKey, clock: &Clo
     let view = Some(View::new(world, key)?.timed_by(clock)).filter(View::may_start_repair)?;
     let (driver, disk) = (view.pair.driver()?.clone(), view.pair.named_disk().clone());
     let times = world.limits.repairs.admit(&disk, world.now);
-    world.pairs.update(key, |pair| pair.repair.on_allowed(times));
+    world.pairs.update(key, |pair| pair.on_repair_allowed(times));
     reporter.measure(Measurement::Repair { driver, pair: key.clone() });
     Some(())
 }

@@ -155,7 +155,9 @@ impl Engine {
         let world = &mut self.world;
         // Rule 6: a CSINode that no longer parses may name another machine by now.
         let csi_node = world.csi_nodes.get(name).filter(|_| world.csi_nodes.fault(name).is_none());
-        let objects = world.nodes.get(name).zip(csi_node);
+        let node = world.nodes.get(name);
+        let csi_node = csi_node.filter(|_| node.is_some() || !world.duties.sees_nodes);
+        let objects = csi_node.map(|it| (it, node.and_then(|node| node.provider_id.as_ref())));
         let replacements = world.node_states.find_machines(name, objects, &world.clouds);
         self.verify_soon(replacements);
     }

@@ -50,6 +50,10 @@ impl Calls {
         }
     }
 
+    pub(crate) fn pair_of_change(&self, machine: &MachineId, disk: &DiskId) -> Option<&PairKey> {
+        Some(&self.changes.get(machine)?.get(disk)?.0)
+    }
+
     /// Returns whose change it was and when it started, or `None` for a duplicate answer.
     pub(crate) fn end_change(
         &mut self,

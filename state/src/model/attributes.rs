@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::model::VolumeAccess;
+use crate::model::{NamespacedName, Text, VolumeAccess};
 
 /// Sorted by key. Every volume has two such maps of a key or two, and a tree would allocate room
 /// for eleven.
@@ -14,6 +14,19 @@ use crate::model::VolumeAccess;
 pub struct Attributes {
     pairs: Box<[(String, String)]>,
     access: Option<VolumeAccess>,
+    options: Option<Box<PublishOptions>>,
+}
+
+/// What else a CSI driver is told of a volume. It has no `Debug`, as mount flags may hold secrets.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct PublishOptions {
+    pub fs_type: Option<Text>,
+    pub mount_flags: Box<[Text]>,
+    /// Where the translation of an in-tree volume changes its access modes.
+    pub translated_access: Option<VolumeAccess>,
+    /// `controllerPublishSecretRef`
+    pub secret: Option<NamespacedName>,
 }
 
 impl Attributes {
@@ -29,6 +42,15 @@ impl Attributes {
 
     pub fn set_access(&mut self, access: VolumeAccess) {
         self.access = Some(access);
+    }
+
+    /// Like the access, these are no keys and are not serialized.
+    pub fn options(&self) -> Option<&PublishOptions> {
+        self.options.as_deref()
+    }
+
+    pub fn set_options(&mut self, options: PublishOptions) {
+        self.options = (options != PublishOptions::default()).then(|| options.into());
     }
 
     pub fn get(&self, key: &str) -> Option<&String> {
@@ -52,7 +74,7 @@ impl From<BTreeMap<String, String>> for Attributes {
     fn from(map: BTreeMap<String, String>) -> Self {
         let mut pairs = Vec::with_capacity(map.len());
         pairs.extend(map);
-        Self { pairs: pairs.into(), access: None }
+        Self { pairs: pairs.into(), access: None, options: None }
     }
 }
 

@@ -77,6 +77,29 @@ pub trait Dialect: fmt::Debug + Send + Sync {
     }
 
     fn pacing(&self) -> Pacing;
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+}
+
+/// What a provider can do. A cloud's can do it all, which is the default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// If not, its VolumeAttachments are only marked as attached.
+    pub attaches: bool,
+    /// It lists the disks of each machine, so they can be verified.
+    pub lists: bool,
+    /// It reads a machine's power, and its word on where a disk is counts as proof. If not, only an
+    /// attach shows that a disk is there, with its publish context, and only a detach that it is not.
+    pub knows_machines: bool,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self { attaches: true, lists: true, knows_machines: true }
+    }
 }
 
 /// How a PersistentVolume may be used: its access modes, volume mode and `readOnly`.
@@ -85,6 +108,8 @@ pub trait Dialect: fmt::Debug + Send + Sync {
 pub struct VolumeAccess {
     /// ReadWriteOnce or ReadWriteOncePod.
     pub read_write_once: bool,
+    /// ReadWriteOncePod.
+    pub single_pod: bool,
     pub read_write_many: bool,
     pub read_only_many: bool,
     pub block: bool,
@@ -200,17 +225,29 @@ pub struct ExplainedOutcome {
     pub outcome: Outcome,
     /// Shown beside [`Outcome::NodeFull`], as it names the limit that was reached.
     pub message: Option<Failure>,
+    /// The whole `attachmentMetadata`, from a provider that does not know machines.
+    pub publish_context: Option<Attributes>,
+    /// From such a provider, only this shows that a failure has changed nothing.
+    pub is_unsent: bool,
 }
 
 impl ExplainedOutcome {
     pub fn node_full(message: Failure) -> Self {
-        Self { outcome: Outcome::NodeFull, message: Some(message) }
+        Self { message: Some(message), ..Outcome::NodeFull.into() }
+    }
+
+    pub fn unsent(outcome: Outcome) -> Self {
+        Self { is_unsent: true, ..outcome.into() }
+    }
+
+    pub fn published(device: Device, context: Attributes) -> Self {
+        Self { publish_context: Some(context), ..Outcome::Attached(device).into() }
     }
 }
 
 impl From<Outcome> for ExplainedOutcome {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, message: None }
+        Self { outcome, message: None, publish_context: None, is_unsent: false }
     }
 }
 

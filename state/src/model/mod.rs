@@ -15,7 +15,7 @@ mod time;
 mod wait;
 
 pub use action::*;
-pub use attributes::Attributes;
+pub use attributes::{Attributes, PublishOptions};
 pub use cloud::*;
 pub use event::*;
 pub use input::{Input, ObjectKind};

@@ -14,7 +14,7 @@ use crate::clouds::Clouds;
 use crate::index::{HashMap, Index};
 use crate::machine::Binding;
 use crate::model::{
-    CsiNode, DriverName, MachineId, Node, NodeName, Time, Unserved, WRITE_LIFETIME,
+    CsiNode, DriverName, MachineId, Node, NodeName, ProviderId, Time, Unserved, WRITE_LIFETIME,
 };
 
 #[derive(Clone, Default, Hash)]
@@ -42,8 +42,9 @@ impl NodeState {
         self.machines.get(driver)
     }
 
-    pub(crate) fn has_node_plugin(&self) -> bool {
-        !self.machines.is_empty()
+    /// The drivers of its CSINode that have a provider.
+    pub(crate) fn drivers(&self) -> impl Iterator<Item = &DriverName> {
+        self.machines.keys()
     }
 
     /// `before` is the last state of the same Node, if it has just changed.
@@ -109,14 +110,14 @@ impl NodeStates {
     pub(crate) fn find_machines(
         &mut self,
         name: &NodeName,
-        objects: Option<(&Node, &CsiNode)>,
+        objects: Option<(&CsiNode, Option<&ProviderId>)>,
         clouds: &Clouds,
     ) -> Vec<(DriverName, MachineId)> {
         let mut machines = BTreeMap::new();
-        if let Some((node, csi_node)) = objects {
+        if let Some((csi_node, provider_id)) = objects {
             for (driver, node_id) in &csi_node.ids {
                 let Some(cloud) = clouds.get(driver) else { continue };
-                let machine = cloud.machine(node_id, node.provider_id.as_ref());
+                let machine = cloud.machine(node_id, provider_id);
                 machines.insert(
                     driver.clone(),
                     machine.map(|machine| Binding { machine, node_id: node_id.clone() }),

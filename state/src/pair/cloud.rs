@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Inherited, ReadAge};
 use crate::clock::{Backoff, Retry};
 use crate::model::{
-    Batching, Device, Direction, ExplainedOutcome, Failure, Holder, Location, Outcome, Pacing,
-    Time, Wait,
+    Attributes, Batching, Device, Direction, ExplainedOutcome, Failure, Holder, Location, Outcome,
+    Pacing, Time, Wait,
 };
 
 /// A disk's holder is polled, and a retry follows its release. This delay is only the last resort.
@@ -24,6 +24,8 @@ pub(crate) struct CloudState {
     changed_at: Time,
     /// Rule 3: when the cloud last gave the disk's device.
     confirmed_at: Time,
+    /// What a CSI driver's attach returned, until it is published.
+    publish_context: Option<Box<Attributes>>,
     late: LateEffects,
     /// The entry in `volumesAttached` is the only record of the disk.
     is_only_listed: bool,
@@ -93,6 +95,14 @@ impl CloudState {
         self.confirmed_at
     }
 
+    pub(crate) fn publish_context(&self) -> Option<&Attributes> {
+        self.publish_context.as_deref()
+    }
+
+    pub(crate) fn set_publish_context(&mut self, context: Option<Attributes>) {
+        self.publish_context = context.map(Box::new);
+    }
+
     pub(crate) fn late_attach_until(&self) -> Time {
         self.late.attach
     }
@@ -140,7 +150,7 @@ impl CloudState {
 
     pub(crate) fn on_call_started(&mut self, direction: Direction) {
         debug_assert_eq!(self.call, None);
-        self.call = Some(direction);
+        (self.call, self.publish_context) = (Some(direction), None);
     }
 
     pub(crate) fn on_call_succeeded(&mut self, now: Time) {
@@ -149,7 +159,7 @@ impl CloudState {
 
     pub(crate) fn on_call_failed(
         &mut self,
-        ExplainedOutcome { outcome, message }: ExplainedOutcome,
+        ExplainedOutcome { outcome, message, .. }: ExplainedOutcome,
         pacing: Pacing,
         (started, now): (Time, Time),
         jitter: &mut fastrand::Rng,

@@ -30,6 +30,7 @@ impl Pair {
         // Rule 3: the next VolumeAttachment gets its device from the cloud, not from the last one.
         if self.write.uid().is_some() {
             self.cloud.require_confirmation();
+            self.cloud.set_publish_context(None);
         }
         self.write.on_attachment_replaced(uid);
         self.mount.doubt_unmount();
@@ -51,6 +52,15 @@ impl Pair {
         self.repair.on_found();
     }
 
+    /// A disk that only a CSI driver's list has missed stays published until now.
+    pub(crate) fn on_repair_allowed(&mut self, times: Vec<u64>) {
+        self.repair.on_allowed(times);
+        if let Some(device) = self.cloud.device() {
+            self.repair.on_displaced(device.clone());
+            self.cloud.doubt_location();
+        }
+    }
+
     /// Takes the plan's decision, and returns the attach or detach that this ends.
     pub(crate) fn on_decision(&mut self, goal: Goal, entry: Entry, now: Time) -> Option<Task> {
         // With no VolumeAttachment, the entry is the attachment.
@@ -59,6 +69,9 @@ impl Pair {
         }
         if self.work.is_ended_by(goal) && matches!(self.cloud.disk(), DiskState::Confirmed(_)) {
             self.repair.on_complete();
+        }
+        if goal == Goal::Reached {
+            self.cloud.set_publish_context(None);
         }
         self.work.on_decision(goal, entry, now)
     }
@@ -104,6 +117,7 @@ impl Pair {
             (_, Finding::Differs(_)) => true,
             (_, Finding::Attached(device)) => {
                 self.cloud.on_listed(device, started);
+                self.repair.on_found();
                 false
             }
         };

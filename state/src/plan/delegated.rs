@@ -2,11 +2,14 @@
 //! VolumeAttachments. iSCSI and Fibre Channel have none, and need only `volumesAttached`.
 
 use super::{DetachPermit, Next, Step, View};
-use crate::model::{Failure, NodeName, StatusError, Time, Wait};
+use crate::model::{Failure, NodeName, Status, StatusError, Time, Wait};
 use crate::pair::Entry;
 
 pub(super) fn next(view: &View<'_>) -> Next {
     let pair = view.pair;
+    if must_mark_attached(view) {
+        return Ok(Step::SetStatus(Status { attached: true, ..Status::default() }));
+    }
     if !view.duties().controls {
         let is_idle =
             view.attachment.is_none() && view.wants.is_empty() && pair.cloud.call().is_none();
@@ -41,6 +44,16 @@ pub(super) fn next(view: &View<'_>) -> Next {
         None if awaits_driver_lease(view) => wait_for_attacher(&None),
         None => forget(view),
     }
+}
+
+/// This is all that the stock attacher does for a driver that has nothing to attach.
+fn must_mark_attached(view: &View<'_>) -> bool {
+    view.attachment.is_some_and(|it| {
+        !it.status.attached
+            && it.deleted.is_none()
+            && view.world.clouds.has_nothing_to_attach(&it.driver)
+            && view.world.leased.contains(&it.driver)
+    })
 }
 
 pub(super) fn entry(view: &View<'_>) -> Entry {

@@ -119,8 +119,9 @@ impl NodeView<'_> {
 /// A node plugin may deregister as its machine shuts down. Then the disks that were attached under
 /// this very Node and boot still identify the machine, if they agree.
 pub(crate) fn machine_behind(world: &World, node: &NodeName) -> Option<(DriverName, MachineId)> {
-    let (driver, machine) = if world.node_states.get(node)?.has_node_plugin() {
-        world.node_states.machines_of(node).next()?
+    let is_cloud = |driver| world.clouds.knows_machines(driver);
+    let (driver, machine) = if world.node_states.get(node)?.drivers().any(is_cloud) {
+        world.node_states.machines_of(node).find(|(driver, _)| is_cloud(driver))?
     } else {
         let mut machines = pairs_on(world, node).filter_map(|view| machine_under_kubelet(&view));
         machines.next().filter(|first| machines.all(|other| other == *first))?
@@ -144,5 +145,5 @@ fn machine_under_kubelet<'a>(view: &View<'a>) -> Option<(&'a DriverName, &'a Mac
         .is_ok_and(|it| it == binding.machine)
         && view.world.node_on(&binding.machine).is_none();
     let was_attached = pair.cloud.device().is_some() && pair.mount.is_reported_by(&view.kubelet()?);
-    (is_own && was_attached).then_some((&cloud.driver, &binding.machine))
+    (is_own && was_attached && view.knows_machine()).then_some((&cloud.driver, &binding.machine))
 }

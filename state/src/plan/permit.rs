@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use super::View;
 use crate::model::{
-    Force, Holder, MachineId, NEW_NODE_PROBATION, NodeName, PairKey, UNMOUNT_TIMEOUT, VolumeName,
-    Wait,
+    Force, MachineId, NEW_NODE_PROBATION, NodeName, PairKey, UNMOUNT_TIMEOUT, VolumeName, Wait,
 };
 use crate::node::KubeletRun;
 use crate::pair::{DiskState, Timeout};
@@ -18,6 +17,8 @@ pub(crate) enum DetachPermit {
     UnmountedSoFar,
     /// The disk is not on the machine.
     NotThere,
+    /// The attach never finished, so kubelet was never told of it.
+    NeverOffered,
     /// No VolumeAttachment put it there, and Kubernetes does not use it there.
     Dangling,
     Forced(Force),
@@ -33,11 +34,18 @@ impl<'a> View<'a> {
         if self.is_forced_by_hand() && (!self.pods_want() || self.former_machine().is_some()) {
             return Ok(DetachPermit::Forced(Force::Annotation));
         }
-        if pair.mount.is_released() && !self.may_be_mounted_under_alias() {
+        let is_released = pair.mount.is_released() && !self.may_be_mounted_under_alias();
+        if is_released || (self.is_deleting() && !self.duties().sees_nodes) {
             return Ok(DetachPermit::Unmounted);
         }
-        if let Some(machine) = self.former_machine() {
-            return self.permit_from_other_machine(machine);
+        match self.former_machine() {
+            Some(machine) if self.knows_machine() => {
+                return self.permit_from_other_machine(machine);
+            }
+            Some(_) if !self.is_deleting() => {
+                return Ok(DetachPermit::NeverOffered);
+            }
+            _ => {}
         }
         if !self.may_be_mounted() {
             return Ok(DetachPermit::Unmounted);
@@ -45,13 +53,7 @@ impl<'a> View<'a> {
         if self.node.is_some_and(|node| node.out_of_service) {
             return Ok(DetachPermit::Forced(Force::OutOfService));
         }
-        let is_node_stopped =
-            self.node_state.is_some_and(|it| it.history.is_stopped(self.world.now));
-        let stopped = match pair.machine() {
-            Some(machine) => self.stopped(machine),
-            None if is_node_stopped && self.cloud().is_none() => Ok(()),
-            None => Err(Holder::NoProvider),
-        };
+        let stopped = pair.machine().map_or_else(|| self.is_node_stopped(), |it| self.stopped(it));
         match (stopped, pair.mount.timeout()) {
             (Ok(()), _) => Ok(DetachPermit::Forced(Force::MachineStopped)),
             (_, Timeout::Granted) => Ok(DetachPermit::Forced(Force::Timeout)),
@@ -98,7 +100,8 @@ impl<'a> View<'a> {
             _ => return None,
         };
         let state = self.world.node_states.get(node);
-        state.is_none_or(|state| state.write.fresh_as_of() < since).then_some(node)
+        let is_old = state.is_none_or(|state| state.write.fresh_as_of() < since);
+        (is_old && self.duties().sees_nodes).then_some(node)
     }
 
     /// Rule 6: a PersistentVolume that no longer parses may have lost its annotation.
@@ -172,7 +175,7 @@ impl<'a> View<'a> {
         let policy = &self.world.policy;
         let applies = || {
             policy.force_detach_on_timeout
-                && (self.cloud().is_none() || policy.force_detach_running)
+                && (!self.knows_machine() || policy.force_detach_running)
                 && self.duties().attaches
                 && self.world.sees_cluster()
                 && self.claims_disk()

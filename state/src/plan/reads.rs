@@ -11,7 +11,7 @@ use crate::pair::{Blocker, DiskState};
 const PER_POLLED_HOLDER: Duration = Duration::from_millis(250);
 
 pub(super) fn needed(view: &View<'_>, step: &Step, is_frozen: bool) -> Reads {
-    let power = if is_frozen { Vec::new() } else { power(view, step) };
+    let power = if is_frozen || !view.knows_machine() { Vec::new() } else { power(view, step) };
     Reads { node: node(view, step), power, location: location(view, step) }
 }
 
@@ -37,6 +37,9 @@ fn power(view: &View<'_>, step: &Step) -> Vec<MachineId> {
 
 fn location(view: &View<'_>, step: &Step) -> Option<MachineId> {
     let pair = view.pair;
+    if !view.knows_machine() && !pair.check.is_suspect() {
+        return None;
+    }
     let due = if pair.binding().is_some() && waits_for_location(view, step) {
         pair.check.next_read().max(pair.cloud.changed_at()) + poll_delay(view, step)
     } else if pair.binding().is_none() || pair.check.is_suspect() {

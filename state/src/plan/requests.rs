@@ -66,7 +66,8 @@ impl View<'_> {
         let detach = vec![Detach {
             disk: self.pair.disk().clone(),
             force: permit == DetachPermit::Forced(Force::Annotation),
-            only_if_stopped: permit == DetachPermit::Forced(Force::MachineStopped),
+            only_if_stopped: permit == DetachPermit::Forced(Force::MachineStopped)
+                && self.knows_machine(),
         }];
         Some(Batch { detach, ..self.empty_batch(Direction::Detach)? })
     }

@@ -11,7 +11,7 @@ use crate::model::{
     VolumeName, Wait,
 };
 use crate::node::{DeadMount, KubeletRun, NodeState};
-use crate::pair::{Entry, Pair};
+use crate::pair::{DiskState, Entry, Pair};
 use crate::world::World;
 
 #[derive(Clone, Copy)]
@@ -67,7 +67,37 @@ impl<'a> View<'a> {
     /// `Ok` if the machine was just read to be stopped. That needs no deadline: when the reading
     /// expires, nothing new becomes possible.
     pub(super) fn stopped(&self, machine: &MachineId) -> Result<(), Holder> {
-        self.world.power.stopped(machine, self.world.now)
+        if self.knows_machine() {
+            self.world.power.stopped(machine, self.world.now)
+        } else {
+            self.is_node_stopped()
+        }
+    }
+
+    /// For a volume that has no provider which reads the power: recovery has asked the node's cloud.
+    pub(super) fn is_node_stopped(&self) -> Result<(), Holder> {
+        let is_stopped = self.node_state.is_some_and(|it| it.history.is_stopped(self.world.now));
+        if is_stopped && !self.knows_machine() && self.other_machine().is_none() {
+            Ok(())
+        } else {
+            Err(Holder::NoProvider)
+        }
+    }
+
+    /// Whether the volume has a provider that can read its machine, and prove where the disk is.
+    pub(crate) fn knows_machine(&self) -> bool {
+        self.cloud().is_some_and(|cloud| cloud.can.knows_machines)
+    }
+
+    /// Rule 3. What a CSI driver published is all that it can confirm.
+    pub(super) fn is_confirmed(&self) -> bool {
+        matches!(self.pair.cloud.disk(), DiskState::Confirmed(_))
+            || (!self.knows_machine() && self.pair.cloud.device().is_some())
+    }
+
+    /// As far as Berth may know.
+    pub(super) fn has_node(&self) -> bool {
+        self.node.is_some() || !self.duties().sees_nodes
     }
 
     pub(crate) fn duties(&self) -> Duties {
@@ -134,6 +164,7 @@ impl<'a> View<'a> {
     /// Whether no pod wants it, while the stock controller keeps its VolumeAttachment.
     pub(crate) fn is_abandoned(&self) -> bool {
         self.duties().serves_stock_controller()
+            && self.duties().sees_nodes
             && self.serving_cloud().is_some()
             && self.is_wanted()
             && self.wants.is_empty()
@@ -195,7 +226,7 @@ impl<'a> View<'a> {
 
     /// The machine that is behind the node now.
     pub(crate) fn target(&self) -> Result<&'a Binding, Wait> {
-        let driver = self.node.and(self.pair.driver()).ok_or(Wait::NodeMissing)?;
+        let driver = self.pair.driver().filter(|_| self.has_node()).ok_or(Wait::NodeMissing)?;
         match self.node_state.and_then(|state| state.machine(driver)) {
             Some(Ok(binding)) => Ok(binding),
             Some(Err(unserved)) => Err(Wait::Unserved(unserved.clone())),
@@ -209,9 +240,17 @@ impl<'a> View<'a> {
     }
 
     /// The bound machine, if another one is known to be behind the node.
-    pub(crate) fn former_machine(&self) -> Option<&'a MachineId> {
+    pub(crate) fn other_machine(&self) -> Option<&'a MachineId> {
         let target = self.target().ok()?;
         self.pair.machine().filter(|machine| **machine != target.machine)
+    }
+
+    /// That machine, if the disk is to leave it for the node's. An upgrade of a CSI driver can rename
+    /// a machine, so there a volume that may be mounted stays.
+    pub(crate) fn former_machine(&self) -> Option<&'a MachineId> {
+        let was_offered =
+            || self.is_listed() || self.attachment.is_none_or(|it| it.status.attached);
+        self.other_machine().filter(|_| self.knows_machine() || !was_offered())
     }
 
     /// The disk that this volume's handle means on a machine.

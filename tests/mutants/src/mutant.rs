@@ -5,7 +5,8 @@ use std::ops::Range;
 use sha2::{Digest, Sha256};
 
 /// The code that only tells people what happens. A survivor here needs no reason.
-const REPORTING: [&str; 4] = ["report/", "report.rs", "model/notice.rs", "model/wait.rs"];
+const REPORTING: [&str; 5] =
+    ["report/", "report.rs", "preview.rs", "model/notice.rs", "model/wait.rs"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Mutant {

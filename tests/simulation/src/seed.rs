@@ -17,6 +17,9 @@ const DISKS: [&str; 4] = ["a", "b", "c", "d"];
 const NODES: [(&str, &str); 5] =
     [("n1", "i1"), ("n2", "i2"), ("n3", "i3"), ("n4", "i4"), ("n5", "i5")];
 
+/// One seed in this many has a CSI driver in place of a cloud.
+const CSI_EVERY: u64 = 6;
+
 pub struct Report {
     pub violation: Option<Violation>,
     pub totals: Totals,
@@ -44,7 +47,11 @@ pub struct Totals {
 
 pub fn run_seed(seed: u64, traced: bool) -> Report {
     let mut rng = Rng::with_seed(seed);
-    let setup = draw_setup(&mut rng);
+    let setup = if seed % CSI_EVERY == CSI_EVERY - 1 {
+        draw_csi_setup(&mut rng)
+    } else {
+        draw_setup(&mut rng)
+    };
     let mut world = World::seeded(setup.clone(), rng, traced);
     world.trace.line("seed", format_args!("{seed}: {setup:?}"));
     let volumes = world.populate();
@@ -83,7 +90,19 @@ fn draw_setup(rng: &mut Rng) -> Setup {
         max_forced_nodes: rng.usize(1..4),
     };
     let flavor = [Flavor::Names, Flavor::Luns, Flavor::Fixed][rng.usize(..3)];
-    Setup { policy, recovery, flavor, stock_attacher: rng.u8(..6) == 0 }
+    Setup { policy, recovery, flavor, stock_attacher: rng.u8(..6) == 0, is_drop_in: false }
+}
+
+/// With no cloud, there is no fence, no recovery and nothing to monitor.
+fn draw_csi_setup(rng: &mut Rng) -> Setup {
+    let mut setup = Setup { recovery: Settings::default(), ..draw_setup(rng) };
+    setup.flavor = Flavor::Csi { lists: rng.u8(..4) > 0 };
+    setup.policy.fence_nodes = false;
+    setup.is_drop_in = rng.u8(..3) == 0;
+    if setup.is_drop_in || setup.policy.mode == Mode::Monitor {
+        setup.policy.mode = Mode::Attacher;
+    }
+    setup
 }
 
 pub(crate) fn draw_recovery(rng: &mut Rng) -> Settings {
@@ -127,6 +146,8 @@ impl World {
             ("iscsi", iscsi_volume("t")),
         ];
         let mut oddities: Vec<_> = oddities.into_iter().filter(|_| self.rng.u8(..4) == 0).collect();
+        // A CSI driver's handles are opaque, so each disk has only one.
+        oddities.retain(|(name, _)| *name != "respelt" || !self.cloud.flavor.is_csi());
         if self.cloud.flavor == Flavor::Fixed {
             let handles = ["other-a", "open-a", "open-b"].into_iter().filter(|_| self.rng.bool());
             oddities.extend(handles.map(|it| (it, cloud_volume(it))));
@@ -187,11 +208,15 @@ impl World {
             let rate = if self.rng.f64() < share { highest * self.rng.f64().powi(2) } else { 0.0 };
             self.set_rate(*fault, rate);
         }
-        let verifies = self.policy.sync_period.is_some();
+        let verifies = self.policy.sync_period.is_some() && self.cloud.flavor.capabilities().lists;
         let incidents = Fault::INCIDENTS.iter().copied().filter(|incident| {
             let by_hand =
                 matches!(incident, Fault::DiskPulled | Fault::DiskMoved | Fault::DisksSwapped);
-            self.rng.f64() < share && (verifies || !by_hand)
+            // Only a cloud can tell which machine or device is which.
+            let needs_cloud = matches!(incident, Fault::MachineReplaced | Fault::DisksSwapped);
+            self.rng.f64() < share
+                && (verifies || !by_hand)
+                && !(needs_cloud && self.cloud.flavor.is_csi())
         });
         let mut incidents: Vec<_> = incidents.collect();
         if self.policy.mode != Mode::Monitor && self.stock.attacher_has_lease {

@@ -24,6 +24,8 @@ pub struct Setup {
     pub flavor: Flavor,
     /// The stock attacher starts with the driver's lease. In `monitor` mode it always does.
     pub stock_attacher: bool,
+    /// Berth is told of no pod, claim, CSIDriver or Node.
+    pub is_drop_in: bool,
 }
 
 type Task = Box<dyn FnOnce(&mut World)>;
@@ -33,6 +35,7 @@ pub struct World {
     pub(crate) policy: Policy,
     pub(crate) recovery: recovery::Settings,
     pub(crate) flags_changed_at: Time,
+    pub(crate) is_drop_in: bool,
     pub(crate) has_leases: bool,
     pub(crate) replaces_pods_at_once: bool,
     pub(crate) cloud: Cloud,
@@ -61,14 +64,15 @@ impl World {
     }
 
     pub(crate) fn seeded(setup: Setup, rng: fastrand::Rng, traced: bool) -> Self {
-        let Setup { policy, recovery, flavor, stock_attacher } = setup;
+        let Setup { policy, recovery, flavor, stock_attacher, is_drop_in } = setup;
         let clock = Clock::default();
         let mut world = Self {
             api: Api::new(&clock),
             cloud: Cloud::new(flavor, clock.clone()),
             kubelets: BTreeMap::new(),
             stock: Stock::new(stock_attacher || policy.mode == Mode::Monitor),
-            process: Process::new(0, &policy, &recovery, flavor, clock.now()),
+            process: Process::new(0, &policy, &recovery, (flavor, is_drop_in), clock.now()),
+            is_drop_in,
             counted: Timeline::default(),
             steps_per_poll: usize::MAX,
             checker: Checker::default(),

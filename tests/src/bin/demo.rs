@@ -1,10 +1,11 @@
 //! The story that `scripts/demo` tells. Every time that it prints is measured.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 use std::{fs, io};
 
-use berth_sim::VmKind;
+use berth_sim::{CsiDriver, VmKind};
 use berth_tests::{Berth, Database, Node, Scene, User, program, until_interrupted};
 use clap::{Parser, ValueEnum};
 use serde_json::{Value, json};
@@ -15,6 +16,7 @@ enum Cloud {
     Aws,
     Azure,
     Gce,
+    Csi,
 }
 
 #[derive(Parser)]
@@ -33,6 +35,7 @@ async fn main() -> io::Result<()> {
 async fn story(options: Options) -> io::Result<()> {
     println!("Starting a Kubernetes control plane, a simulated cloud and berth, all on loopback.");
     let scene = match options.cloud {
+        Cloud::Csi => return csi_story(options.keep).await,
         Cloud::Aws => Scene::aws().await,
         Cloud::Azure => Scene::azure(VmKind::Standalone).await,
         Cloud::Gce => Scene::gce().await,
@@ -78,6 +81,52 @@ async fn story(options: Options) -> io::Result<()> {
                 .for_each(|machine| scene.cloud().detach_by_hand(machine, &volume.disk));
             println!("Detached the disk of volume data in the cloud.");
         }
+    }
+    Ok(())
+}
+
+async fn csi_story(keep: bool) -> io::Result<()> {
+    let driver = Arc::new(CsiDriver::start()?);
+    let scene = Scene::new(vec![driver.clone()]).await;
+    let _stock = scene.plane.controller_manager(&["persistentvolume-attach-detach-controller"]);
+    let flags = ["-v=2", "-leader-election", "-reconcile-sync=2s"];
+    println!("Berth runs as the driver's csi-attacher, with that program's rights and flags:");
+    println!("  berth -csi-address={} {}", driver.socket().display(), flags.join(" "));
+    let berth = scene.drop_in(&flags).await.ready().await;
+    let (first, second, volume) =
+        (scene.node("n1").await, scene.node("n2").await, scene.volume("data").await);
+    let report = async |node: &Node, started: Instant| {
+        scene.mountable(node, &volume).await;
+        let (took, attachment) = (started.elapsed(), scene.attachment(node, &volume).await);
+        let context = &attachment["status"]["attachmentMetadata"];
+        println!("  The volume is published on {} after {took:.1?}, with {context}.", node.name);
+    };
+
+    println!("\nA pod with the volume data starts on n1.");
+    let started = Instant::now();
+    scene.add_pod("db", &first.name, &volume.name).await;
+    report(&first, started).await;
+    scene.mounted(&first, &volume).await;
+
+    println!("\nThe pod moves to n2.");
+    let started = Instant::now();
+    scene.move_pod("db", &second, &volume).await;
+    report(&second, started).await;
+
+    println!("\nSomeone detaches the volume in the storage system.");
+    println!("  A driver's list may be 10 s old, so none contradicts an attach that is younger.");
+    let started = Instant::now();
+    scene.cloud().detach_by_hand(&second.machine, &volume.disk);
+    report(&second, started).await;
+    let calls = (driver.publishes().len(), driver.unpublishes().len());
+    println!("\nThe driver got {} publishes and {} unpublish.", calls.0, calls.1);
+
+    if keep {
+        println!("\nLeft running until Ctrl-C. In another terminal:\n");
+        println!("  export KUBECONFIG={}", scene.plane.kubeconfig(User::Admin).display());
+        println!("  kubectl get pods,volumeattachments");
+        println!("  curl http://{}/metrics", berth.address);
+        std::future::pending::<()>().await;
     }
     Ok(())
 }

@@ -4,13 +4,14 @@
 use std::sync::Arc;
 
 use berth_state::{
-    Attributes, Backing, Csi, DriverName, Failure, Volume, VolumeHandle, VolumeName,
+    Attributes, Backing, Csi, DriverName, Failure, PublishOptions, Volume, VolumeAccess,
+    VolumeHandle, VolumeName,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Meta;
-use super::storage::AccessModes;
+use super::storage::{AccessModes, with_usage};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,6 +70,15 @@ impl Place<'_> {
     }
 }
 
+const PD_DRIVER: &str = "pd.csi.storage.gke.io";
+
+/// An in-tree persistent disk could claim modes that no such disk has, and is then ReadWriteOnce.
+pub(super) fn translated_access(csi: &Csi, mut access: VolumeAccess) -> Option<VolumeAccess> {
+    let is_impossible = access.read_write_many || (access.read_write_once && access.read_only_many);
+    (access.read_write_once, access.read_write_many, access.read_only_many) = (true, false, false);
+    (csi.migrated && csi.driver.as_str() == PD_DRIVER && is_impossible).then_some(access)
+}
+
 type Translation = fn(&Source, &Place<'_>) -> Result<Volume, String>;
 
 impl InTree {
@@ -88,6 +98,13 @@ impl InTree {
             .into_iter()
             .find_map(|(source, translate)| Some(translate(source.as_ref()?, place)))
         {
+            Some(Ok(volume)) if matches!(place, Place::Inline { .. }) => {
+                // As its VolumeAttachment will have it.
+                let mut access = VolumeAccess::default();
+                access.read_only_many = volume.multi_attach;
+                access.read_write_once = !volume.multi_attach;
+                Backing::Attachable(with_usage(volume, access, PublishOptions::default()))
+            }
             Some(Ok(volume)) => Backing::Attachable(Arc::new(volume)),
             Some(Err(cause)) => Backing::Invalid(Failure::new(cause)),
             None if self.flex_volume.is_some() => Backing::Flex,
@@ -198,12 +215,7 @@ fn persistent_disk(source: &Source, place: &Place<'_>) -> Result<Volume, String>
     let partition =
         if source.partition == 0 { String::new() } else { source.partition.to_string() };
     let handle = format!("projects/UNSPECIFIED/{location}/disks/{}", source.id);
-    Ok(source.migrated(
-        "pd.csi.storage.gke.io",
-        &handle,
-        multi_attach,
-        &[("partition", &partition)],
-    ))
+    Ok(source.migrated(PD_DRIVER, &handle, multi_attach, &[("partition", &partition)]))
 }
 
 fn region_of(zones: &str) -> Result<&str, String> {

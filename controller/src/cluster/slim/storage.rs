@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use berth_state::{
     Attributes, Backing, Claim, ClaimRef, Csi, CsiDriver, DriverName, NamespacedName,
-    PersistentVolume, PvName, Uid, Volume, VolumeAccess, VolumeHandle, VolumeName,
+    PersistentVolume, PublishOptions, PvName, Text, Uid, Volume, VolumeAccess, VolumeHandle,
+    VolumeName,
 };
 use serde::Deserialize;
 
-use super::in_tree::{InTree, Place};
+use super::in_tree::{InTree, Place, translated_access};
 use super::{Kind, Meta, Unused};
 use crate::cluster::keys;
 
@@ -53,7 +54,8 @@ impl Kind for Claim {
 pub(crate) struct PvSpec {
     access_modes: AccessModes,
     volume_mode: Option<String>,
-    claim_ref: Option<ClaimReference>,
+    mount_options: Box<[Text]>,
+    claim_ref: Option<Reference>,
     csi: Option<CsiSource>,
     #[serde(flatten)]
     in_tree: InTree,
@@ -78,7 +80,7 @@ impl AccessModes {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ClaimReference {
+struct Reference {
     namespace: String,
     name: String,
     uid: Option<Uid>,
@@ -94,39 +96,57 @@ struct CsiSource {
     #[serde(default)]
     read_only: bool,
     fs_type: Option<Box<str>>,
+    controller_publish_secret_ref: Option<Reference>,
 }
 
 impl PvSpec {
     pub(super) fn csi_volume(&mut self) -> Option<Arc<Volume>> {
-        let CsiSource { driver, volume_handle: handle, volume_attributes, read_only, fs_type } =
-            self.csi.take()?;
-        Some(self.with_access(Volume {
+        let source = self.csi.take()?;
+        let (driver, handle) = (source.driver, source.volume_handle);
+        let volume = Volume {
             name: VolumeName::csi(&driver, &handle),
             multi_attach: self.access_modes.allow_many_nodes(),
             csi: Some(Csi {
                 driver,
                 handle,
-                attributes: Arc::new(volume_attributes),
-                read_only,
-                fs_type,
+                attributes: Arc::new(source.volume_attributes),
+                read_only: source.read_only,
+                fs_type: source.fs_type,
                 migrated: false,
             }),
-        }))
+        };
+        Some(self.with_usage(volume, source.controller_publish_secret_ref))
     }
 
-    /// A driver may share fewer volumes than their access modes would allow.
-    fn with_access(&self, mut volume: Volume) -> Arc<Volume> {
-        if let Some(csi) = &mut volume.csi {
-            let (modes, mut access) = (&self.access_modes, VolumeAccess::default());
-            access.read_write_once = modes.has("ReadWriteOnce") || modes.has("ReadWriteOncePod");
-            access.read_write_many = modes.has("ReadWriteMany");
-            access.read_only_many = modes.has("ReadOnlyMany");
-            access.block = self.volume_mode.as_deref() == Some("Block");
-            access.read_only = csi.read_only;
-            Arc::make_mut(&mut csi.attributes).set_access(access);
-        }
-        Arc::new(volume)
+    fn with_usage(&self, volume: Volume, secret: Option<Reference>) -> Arc<Volume> {
+        let (modes, mut access) = (&self.access_modes, VolumeAccess::default());
+        access.single_pod = modes.has("ReadWriteOncePod");
+        access.read_write_once = modes.has("ReadWriteOnce") || access.single_pod;
+        access.read_write_many = modes.has("ReadWriteMany");
+        access.read_only_many = modes.has("ReadOnlyMany");
+        access.block = self.volume_mode.as_deref() == Some("Block");
+        let mut options = PublishOptions::default();
+        options.mount_flags.clone_from(&self.mount_options);
+        options.secret = secret.map(|it| NamespacedName::new(&it.namespace, &it.name));
+        with_usage(volume, access, options)
     }
+}
+
+/// Adds what a driver is told besides the attributes.
+pub(super) fn with_usage(
+    mut volume: Volume,
+    mut access: VolumeAccess,
+    mut options: PublishOptions,
+) -> Arc<Volume> {
+    if let Some(csi) = &mut volume.csi {
+        access.read_only = csi.read_only;
+        options.fs_type = csi.fs_type.as_deref().filter(|it| !it.is_empty()).map(Text::from);
+        options.translated_access = translated_access(csi, access);
+        let attributes = Arc::make_mut(&mut csi.attributes);
+        attributes.set_access(access);
+        attributes.set_options(options);
+    }
+    Arc::new(volume)
 }
 
 impl Kind for PersistentVolume {
@@ -146,7 +166,7 @@ impl Kind for PersistentVolume {
             let place = Place::Pv { meta: &meta, modes: &spec.access_modes, claim_namespace };
             match spec.in_tree.translate(&place) {
                 Backing::Attachable(volume) => {
-                    Backing::Attachable(spec.with_access(Arc::unwrap_or_clone(volume)))
+                    Backing::Attachable(spec.with_usage(Arc::unwrap_or_clone(volume), None))
                 }
                 other => other,
             }

@@ -23,13 +23,40 @@ pub(super) async fn check(
     for cause in &session.unusable_clouds {
         report.fail("cloud", cause, "See the credentials on this cloud's page under docs/.");
     }
+    for sentence in session.unverified_drivers() {
+        report.warn("cloud", sentence, "If the driver has a flag for LIST_VOLUMES, turn it on.");
+    }
     for provider in session.providers.values() {
+        let can = provider.dialect().capabilities();
+        if can.lists && !can.knows_machines {
+            check_list(provider.as_ref(), inspection, report).await;
+        }
+    }
+    for (_, provider) in session.clouds() {
         check_cloud(provider.as_ref(), session.policy.mode, inspection, report).await;
         if is_on(session, flags, Part::PowerOff) {
             check_power_off(provider.as_ref(), inspection, report).await;
         }
     }
     check_nodes(session, inspection, report);
+}
+
+async fn check_list(provider: &dyn Provider, inspection: &Inspection, report: &mut Report) {
+    let driver = provider.dialect().driver();
+    let machines = inspection.machines(&driver);
+    match provider.verify_volumes_are_attached(&machines, Urgency::Shared).await.pop() {
+        Some((_, Reading::Unknown(failure))) => {
+            report.fail("cloud", format!("{driver}: {failure}"), "Read the driver's log.");
+        }
+        Some(_) => {
+            report.pass("cloud", format!("{driver}: it lists where its volumes are published"))
+        }
+        None => report.warn(
+            "cloud",
+            format!("{driver}: no node has this driver, so its list was not checked"),
+            "Install the driver's node plugin.",
+        ),
+    }
 }
 
 async fn check_power_off(provider: &dyn Provider, inspection: &Inspection, report: &mut Report) {

@@ -58,6 +58,7 @@ pub(super) async fn compare(
     let clouds = session
         .providers
         .values()
+        .filter(|provider| provider.dialect().capabilities().lists)
         .map(|provider| compare_in(provider.as_ref(), inspection, pairs, extent));
     for part in with_progress("Asking the cloud", join_all(clouds)).await {
         comparison.answers.extend(part.answers);
@@ -112,7 +113,7 @@ async fn compare_in(
         machines_of_pairs.filter(|it| readings.get(*it) == Some(&Reading::NotFound)).collect();
     let mut suspects = Vec::new();
     for pair in pairs {
-        match published::first_look(inspection, &driver, pair, &readings) {
+        match published::first_look(inspection, dialect.as_ref(), pair, &readings) {
             Ok(answer) => drop(comparison.answers.insert(pair.key.clone(), answer)),
             Err(question) => suspects.push((pair, question)),
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use berth_state::{
-    DiskId, Drift, DriverName, Failure, Finding, Inspection, Location, MachineId, PairReport,
-    Reading, Slot, compare_listing, compare_location,
+    Dialect, DiskId, Drift, Failure, Finding, Inspection, Location, MachineId, PairReport, Reading,
+    Slot, compare_listing, compare_location,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub(crate) enum Answer {
 /// The answer, or else what to read again.
 pub(super) fn first_look<'a>(
     inspection: &Inspection,
-    driver: &DriverName,
+    dialect: &dyn Dialect,
     pair: &'a PairReport,
     readings: &BTreeMap<MachineId, Reading<Vec<Slot>>>,
 ) -> Result<Answer, (&'a MachineId, &'a DiskId)> {
@@ -30,9 +30,10 @@ pub(super) fn first_look<'a>(
     if !pair.is_finished() {
         return Ok(Answer::InFlux);
     }
-    if inspection
-        .machine_of(&pair.key.node, driver)
-        .is_some_and(|current| current.is_ok_and(|current| current != *machine))
+    if dialect.capabilities().knows_machines
+        && inspection
+            .machine_of(&pair.key.node, &dialect.driver())
+            .is_some_and(|current| current.is_ok_and(|current| current != *machine))
     {
         return Ok(Answer::Differs(Drift::MachineReplaced { former: machine.clone() }));
     }

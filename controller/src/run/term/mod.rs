@@ -8,8 +8,8 @@ use std::sync::Arc;
 use anyhow::Context;
 use berth_state::recovery::{self, Lease, PodHealth, Recovery, Settings};
 use berth_state::{
-    Action, Attachment, Claim, CsiDriver, CsiNode, Engine, Event, Node, PersistentVolume, Pod,
-    Policy, Role,
+    Action, Attachment, Claim, CloudRequest, CsiDriver, CsiNode, Engine, Event, Node,
+    PersistentVolume, Pod, Policy, Role,
 };
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
@@ -19,6 +19,7 @@ use crate::clock::Clock;
 use crate::cluster::contact::Contacts;
 use crate::cluster::events::{self, Entry};
 use crate::cluster::messages::{Message, Watched};
+use crate::cluster::publish_secret::{self, PublishSecret};
 use crate::cluster::requests::Requests;
 use crate::cluster::watch::Watcher;
 use crate::election::{Counted, Elector};
@@ -34,6 +35,8 @@ const STEPS_IN_A_SLICE: usize = 256;
 
 pub(super) struct Term {
     pub policy: Policy,
+    /// In a driver's own pod, with only the stock attacher's rights.
+    pub is_drop_in: bool,
     pub recovery: Settings,
     pub requests: Requests,
     pub providers: Providers,
@@ -75,8 +78,8 @@ impl Term {
         counted: watch::Sender<Counted>,
     ) -> anyhow::Result<()> {
         let clock = Clock::start();
-        let mut engine =
-            Engine::new(self.policy.clone(), self.providers.dialects(), fastrand::u64(..));
+        let new = if self.is_drop_in { Engine::drop_in_attacher } else { Engine::new };
+        let mut engine = new(self.policy.clone(), self.providers.dialects(), fastrand::u64(..));
         let mut recovery = Recovery::new(self.recovery.clone(), &mut engine, fastrand::u64(..));
         let executor = Arc::new(self.executor(clock));
         let mut received = Vec::new();
@@ -131,6 +134,12 @@ impl<'a> Tasks<'a> {
         let (notices, outbox) = mpsc::channel(events::QUEUE);
         let mut tasks =
             Self { term, running: JoinSet::new(), events, notices, relists: Vec::new() };
+        tasks.watch::<PersistentVolume>(start);
+        tasks.watch::<CsiNode>(start);
+        tasks.relists = vec![tasks.watch::<Attachment>(start)];
+        if term.is_drop_in {
+            return tasks;
+        }
         tasks.running.spawn(events::run(term.requests.clone(), outbox));
         if term.recovery.restart_broken_pods {
             tasks.watch::<(PodHealth, Pod)>(start);
@@ -141,12 +150,10 @@ impl<'a> Tasks<'a> {
             tasks.watch::<Lease>(start);
         }
         tasks.watch::<Claim>(start);
-        tasks.watch::<PersistentVolume>(start);
         tasks.watch::<CsiDriver>(start);
-        tasks.watch::<CsiNode>(start);
         // With every part of recovery off, it still lifts the taints of an earlier leader.
-        tasks.relists =
-            vec![tasks.watch::<(recovery::Node, Node)>(start), tasks.watch::<Attachment>(start)];
+        let nodes = tasks.watch::<(recovery::Node, Node)>(start);
+        tasks.relists.push(nodes);
         tasks
     }
 
@@ -176,9 +183,14 @@ impl<'a> Tasks<'a> {
                     request = shortened(format_args!("{request:?}")),
                     "VolumeAttachment request"
                 );
+                if self.term.is_drop_in {
+                    logging::status_error(&name, &request);
+                }
                 let requests = requests();
+                let secret = engine.volume_of(&name).and_then(publish_secret::name_for).cloned();
                 self.answer(async move {
-                    Event::AttachmentReply(name.clone(), requests.attachment(&name, request).await)
+                    let reply = requests.attachment(&name, request, secret.as_ref()).await;
+                    Event::AttachmentReply(name, reply)
                 });
             }
             Action::Node(name, request) => {
@@ -203,10 +215,12 @@ impl<'a> Tasks<'a> {
             }
             Action::Cloud(driver, request) => {
                 if let Some(provider) = self.term.providers.get(&driver) {
+                    let secret = self.secret_for(&request, engine);
                     self.running.spawn(providers::execute(
                         provider,
                         driver,
                         request,
+                        secret,
                         self.events.clone(),
                     ));
                 }
@@ -221,6 +235,19 @@ impl<'a> Tasks<'a> {
                 self.term.metrics.record(&measurement);
             }
         }
+    }
+
+    /// A provider that sends secrets has one disk in each batch.
+    fn secret_for(&self, request: &CloudRequest, engine: &Engine) -> PublishSecret {
+        let attachment = match request {
+            CloudRequest::Apply(batch) => batch
+                .disks()
+                .next()
+                .and_then(|disk| engine.attachment_of_call(&batch.machine, disk)),
+            _ => None,
+        };
+        let volume = attachment.and_then(|name| engine.volume_of(name));
+        PublishSecret::of(self.term.requests.api.clone(), attachment.zip(volume))
     }
 
     fn perform_for_recovery(&mut self, action: recovery::Action, executor: &Arc<Executor>) {
@@ -249,7 +276,7 @@ impl<'a> Tasks<'a> {
 
     fn announce(&self, entry: Entry) {
         logging::event(&entry);
-        if self.notices.try_send(entry).is_err() {
+        if !self.term.is_drop_in && self.notices.try_send(entry).is_err() {
             self.term.metrics.record_dropped_event();
         }
     }

@@ -36,6 +36,7 @@ fn pod_with_flex_volume(index: usize) -> String {
 async fn the_lease_gets_a_turn_after_each_slice_of_a_long_reconcile() {
     let term = Term {
         policy: Policy::default(),
+        is_drop_in: false,
         recovery: Default::default(),
         requests: Requests { api: Api::served_by(Router::new()).await, authority: Arc::default() },
         providers: Default::default(),

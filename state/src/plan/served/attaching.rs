@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::{Served, pv_not_deleting};
 use crate::machine::Binding;
 use crate::model::{Device, Direction, Status, Wait};
-use crate::pair::DiskState;
 use crate::plan::{Next, Reason, Step, View, delegated};
 
 /// A publication that was held up for longer asks the cloud again.
@@ -18,7 +17,9 @@ impl Served<'_> {
         if self.attachment.status.is_cleanly_attached() {
             return Ok(Step::SetStatus(self.unpublished()));
         }
-        let target = view.target()?;
+        // Rule 1: a CSI driver's volume that stays with an earlier node ID is published there again.
+        let earlier = view.other_machine().and(pair.binding()).filter(|_| pair.may_hold());
+        let target = earlier.filter(|_| !view.knows_machine()).map_or_else(|| view.target(), Ok)?;
         if !self.attachment.finalizer {
             pv_not_deleting(view)?;
         }
@@ -88,12 +89,17 @@ impl Served<'_> {
         if !self.view.may_publish(device) {
             return Err(Wait::DeviceContested(device.clone()).into());
         }
-        if !self.view.before(self.view.pair.cloud.confirmed_at() + CONFIRMED_FOR) {
-            return Err(Wait::Confirming.into());
-        }
-        let csi = self.view.pair.volume().csi.as_ref();
-        let metadata =
-            csi.map(|csi| self.cloud.metadata(&csi.attributes, device)).unwrap_or_default();
+        let (pair, knows_machine) = (self.view.pair, self.view.knows_machine());
+        let is_recent = self.view.before(pair.cloud.confirmed_at() + CONFIRMED_FOR);
+        let metadata = match pair.cloud.publish_context() {
+            Some(context) if is_recent => context.clone(),
+            _ if !knows_machine => return self.attach(),
+            _ if !is_recent => return Err(Wait::Confirming.into()),
+            _ => {
+                let csi = pair.volume().csi.as_ref();
+                csi.map(|csi| self.cloud.metadata(&csi.attributes, device)).unwrap_or_default()
+            }
+        };
         Ok(Step::SetStatus(Status { attached: true, metadata, ..Status::default() }))
     }
 
@@ -101,10 +107,13 @@ impl Served<'_> {
         let view = self.view;
         if view.duties().controls && !view.is_listed() {
             // Rule 3: a stored value is not enough to invite a new mount.
-            if view.node.is_some() && matches!(view.pair.cloud.disk(), DiskState::Recorded(_)) {
+            if view.node.is_some() && !view.is_confirmed() {
                 return Err(Wait::Confirming.into());
             }
             return delegated::listed(view);
+        }
+        if view.pair.repair.is_held() {
+            return Err(Wait::RepairLimit.into());
         }
         Ok(match view.pair.binding() {
             Some(binding) if self.is_stored(binding) => Step::Rest,

@@ -2,7 +2,6 @@
 
 use super::Served;
 use crate::model::{Attributes, Direction, Force, Status, Wait};
-use crate::pair::DiskState;
 use crate::plan::{DetachPermit, Next, Step, delegated};
 
 impl Served<'_> {
@@ -86,8 +85,8 @@ impl Served<'_> {
         if view.node_to_read().is_some() {
             return Err(view.node_status().into());
         }
-        if !matches!(view.pair.cloud.disk(), DiskState::Confirmed(_)) {
-            return Err(Wait::Confirming.into());
+        if !view.is_confirmed() {
+            return if view.knows_machine() { Err(Wait::Confirming.into()) } else { self.attach() };
         }
         // Between the two VolumeAttachments, this entry is the only record of the disk.
         if view.duties().controls {

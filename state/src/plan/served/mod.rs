@@ -47,9 +47,7 @@ pub(super) fn entry(view: &View<'_>) -> Entry {
         delegated::unwanted_entry(view)
     } else if view.is_deleting() && view.detach_permit().is_ok() && view.world.sees_cluster() {
         Entry::Withdraw
-    } else if matches!(pair.cloud.disk(), DiskState::Confirmed(_))
-        && (is_published(view) || may_keep_attached(view))
-    {
+    } else if view.is_confirmed() && (is_published(view) || may_keep_attached(view)) {
         Entry::List
     } else {
         Entry::Leave
@@ -87,7 +85,9 @@ fn pv_not_deleting(view: &View<'_>) -> Result<(), Wait> {
 fn unrecorded(view: &View<'_>) -> Next {
     let pair = view.pair;
     if !view.duties().controls {
-        let is_kept = !view.wants.is_empty() || (pair.may_hold() && pair.binding().is_some());
+        // Only a cloud can tell later what became of the disk.
+        let may_dangle = pair.may_hold() && pair.binding().is_some() && view.knows_machine();
+        let is_kept = !view.wants.is_empty() || may_dangle;
         return match (view.pods_want(), is_kept) {
             (true, _) => Err(Wait::AwaitingAttachment.into()),
             (false, true) => Ok(Step::Rest),
@@ -145,7 +145,9 @@ impl Served<'_> {
                     self.published()
                 }
                 DiskState::Confirmed(device) => self.publish(device),
-                DiskState::Recorded(_) if self.attachment.status == Status::default() => {
+                DiskState::Recorded(_)
+                    if self.attachment.status == Status::default() && view.knows_machine() =>
+                {
                     self.adopt()
                 }
                 _ => self.attach(),
@@ -156,7 +158,7 @@ impl Served<'_> {
     /// With the Node gone, neither the next process nor a command could identify the machine.
     fn binding_to_save(&self) -> Option<&Binding> {
         let (view, pair) = (self.view, self.view.pair);
-        let unsaved = view.node.is_none() && pair.may_hold() && self.attachment.record.is_none();
+        let unsaved = !view.has_node() && pair.may_hold() && self.attachment.record.is_none();
         pair.binding().filter(|_| unsaved)
     }
 

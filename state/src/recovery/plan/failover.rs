@@ -36,16 +36,12 @@ pub(super) fn plan(view: &View<'_>, steps: &mut Vec<Step>) -> Planned {
     let stopped_at = read_as_stopped(view, &machine)?;
     view.may_act()?;
     view.is_machine_certain()?;
-    let must_taint = started.is_none() && view.node().is_some();
     if started.is_none() {
         view.has_fence_room()?;
     }
     let users = view.holders()?;
     let left = users.iter().try_for_each(|user| view.may_move(user));
     let movable: Vec<_> = users.iter().filter(|user| view.may_move(user).is_ok()).collect();
-    if !must_taint && movable.is_empty() && !engine_needs_proof(view) {
-        return Ok(left?);
-    }
 
     // A boot or a renewal that this read finds ends the silence, and so this plan.
     let until = stopped_at + ACT_WITHIN;
@@ -54,14 +50,15 @@ pub(super) fn plan(view: &View<'_>, steps: &mut Vec<Step>) -> Planned {
     }
     let (pods, _) = view.pods_read(|asked| asked > stopped_at)?;
     let evidence = view.evidence(&machine);
-    if must_taint {
+    if started.is_none() && view.node().is_some() {
         let (notes, silence) = (vec![Note::Tainted(evidence)], view.silence(&machine));
         steps.extend([view.write(notes, |it| it.failover = Some(silence))?, Step::CountFence]);
         return Ok(());
     }
+    // The engine cannot read the power itself for a volume, or a node, that has no cloud's driver.
     steps.push(Step::TrustStop(until, pods.keys().cloned().collect()));
     view.work.may_send(view.now())?;
-    steps.extend(started.is_none().then_some(Step::CountFence));
+    steps.extend((started.is_none() && !movable.is_empty()).then_some(Step::CountFence));
     steps.extend(movable.into_iter().map(|user| {
         let note = Note::ForceDeleted(user.id.clone(), evidence.clone());
         Step::Send(Request::ForceDelete { pod: user.revision(), until }, vec![note])
@@ -89,13 +86,4 @@ fn read_as_stopped(view: &View<'_>, machine: &CloudMachine) -> Result<Time, Wait
     } else {
         Err(Wait::NotStopped(Holder::Unread))
     }
-}
-
-/// The engine cannot read the power itself for a volume, or a node, that has no provider's driver.
-fn engine_needs_proof(view: &View<'_>) -> bool {
-    let waits_for_unmount = view.attached().any(|it| {
-        it.duties().controls && it.cloud().is_none() && it.wants.is_empty() && !it.is_deleting()
-    });
-    let node = view.world.nodes.get(view.name);
-    waits_for_unmount || node.is_some_and(|it| !it.ready && !it.fenced && !it.out_of_service)
 }

@@ -13,14 +13,16 @@ impl<'a> View<'a> {
     }
 
     fn is_broken(&self, volume: &PairView<'_>) -> bool {
-        volume.pods_want() && (volume.has_dead_mount() || self.is_unrepaired(volume))
+        volume.pods_want()
+            && volume.knows_machine()
+            && (volume.has_dead_mount() || self.is_unrepaired(volume))
     }
 
     /// A disk that a verification has missed may be deleted, which takes longer to confirm.
     pub(super) fn is_there_for_a_new_pod(&self, volume: &PairView<'a>) -> Planned {
         if self.is_broken(volume) {
             self.is_available(volume)
-        } else if volume.pair.check.missing_since().is_some() {
+        } else if volume.pair.check.missing_since().is_some() && volume.knows_machine() {
             Err(Wait::DiskUnavailable(volume.pair.title()).into())
         } else {
             Ok(())

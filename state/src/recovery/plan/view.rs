@@ -131,8 +131,9 @@ impl<'a> View<'a> {
     /// With the Node gone, its VolumeAttachments name the machine, if they agree. The recovery of a
     /// dangling disk names another node's.
     fn machine_of_attachments(&self) -> Option<(DriverName, MachineId)> {
-        let attached =
-            self.pairs().filter(|pair| pair.attachment.is_some_and(|it| it.status.attached));
+        let attached = self.pairs().filter(|pair| {
+            pair.knows_machine() && pair.attachment.is_some_and(|it| it.status.attached)
+        });
         let mut machines = attached.filter_map(|it| it.pair.driver().zip(it.pair.machine()));
         let first = machines.next().filter(|first| machines.all(|other| other == *first))?;
         self.world.node_on(first.1).is_none().then(|| (first.0.clone(), first.1.clone()))

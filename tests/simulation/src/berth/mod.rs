@@ -75,10 +75,11 @@ impl Process {
         term: Term,
         policy: &Policy,
         settings: &Settings,
-        flavor: Flavor,
+        (flavor, is_drop_in): (Flavor, bool),
         now: Time,
     ) -> Self {
-        let mut engine = Engine::new(policy.clone(), [Arc::new(flavor) as Arc<dyn Dialect>], term);
+        let new = if is_drop_in { Engine::drop_in_attacher } else { Engine::new };
+        let mut engine = new(policy.clone(), [Arc::new(flavor) as Arc<dyn Dialect>], term);
         Self {
             term,
             recovery: Recovery::new(settings.clone(), &mut engine, term),
@@ -128,7 +129,8 @@ impl World {
         let (term, now) = (self.process.term + 1, self.now());
         self.checker.saw_restart(now);
         self.counted.set(now, stored);
-        self.process = Process::new(term, &self.policy, &self.recovery, self.cloud.flavor, now);
+        let kind = (self.cloud.flavor, self.is_drop_in);
+        self.process = Process::new(term, &self.policy, &self.recovery, kind, now);
         self.start_process(downtime);
     }
 

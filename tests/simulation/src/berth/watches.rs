@@ -152,10 +152,15 @@ impl World {
         self.cut(Source::Leases, span);
     }
 
+    fn may_watch(&self, source: Source) -> bool {
+        !self.is_drop_in
+            || matches!(source, Source::Kind(Kind::Pv | Kind::CsiNode | Kind::Attachment))
+    }
+
     fn cut(&mut self, source: Source, span: Duration) {
-        let (now, term) = (self.now(), self.process.term);
+        let (now, term, is_allowed) = (self.now(), self.process.term, self.may_watch(source));
         let stream = &mut self.process.streams[source.index()];
-        if now < stream.refused_until + 2 * LONGEST_DELAY {
+        if now < stream.refused_until + 2 * LONGEST_DELAY || !is_allowed {
             return;
         }
         stream.connection += 1;
@@ -181,6 +186,9 @@ impl World {
     }
 
     pub(super) fn relist(&mut self, source: Source, longest: Duration) {
+        if !self.may_watch(source) {
+            return;
+        }
         let (now, term) = (self.now(), self.process.term);
         let stream = &mut self.process.streams[source.index()];
         let (connection, refused_until) = (stream.connection + 1, stream.refused_until);

@@ -8,6 +8,7 @@ use crate::{Excuse, Rule, World};
 impl World {
     pub(super) fn judge_alarm(&self, node: &NodeName, disk: &DiskId, drift: &Drift) -> Verdict {
         let has_cause = match drift {
+            Drift::NotAttached if self.cloud.wrongly_listed.contains(disk) => true,
             Drift::MachineReplaced { former } => {
                 let ours = self.kubelets.contains_key(former);
                 let forged = format_args!("a forged record ties {disk} to {former}");

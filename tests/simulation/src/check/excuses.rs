@@ -79,6 +79,8 @@ excuses! {
     /// for six minutes. A pod that stayed for less than 75 s may have gone unseen. In `attacher`
     /// mode the six minutes count from the deletion of the VolumeAttachment.
     UnmountTimeout,
+    /// As a drop-in attacher, Berth detaches a mounted disk while its VolumeAttachment is deleted.
+    DropInTrustsDeletion,
     /// An attach takes a disk from a holder whose detach failed, within 75 s of a force annotation.
     TakenOver,
     /// A node does not count against `max_forced_nodes` if its leader died before the next renewal
@@ -102,6 +104,9 @@ excuses! {
     RepairHeld,
     /// A pod does without its disk while a node that has no room for it has its VolumeAttachment.
     PromisedToFullNode,
+    /// A pod does without a CSI driver's volume while a pod on another node has a VolumeAttachment for
+    /// it too. Either may hold the disk, and nothing can tell.
+    TwoAttachmentsInDoubt,
     /// A pod does without its disk while another wanted disk of that name shows the device, or lost
     /// it to a person or with the node's machine and is still held elsewhere.
     DeviceNameTaken,
@@ -109,7 +114,7 @@ excuses! {
     /// VolumeAttachment for it and the disk is attached for another pod.
     StockControllerWaits,
     /// In `attacher` mode, the operator deletes a VolumeAttachment that the stock controller has
-    /// forgotten, as long as it keeps no disk from a pod.
+    /// forgotten, as long as it keeps no disk from a pod, or Berth has no right to delete it.
     UnusedAttachment,
 }
 

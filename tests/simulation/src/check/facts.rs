@@ -174,7 +174,7 @@ impl World {
 
     pub(super) fn may_seem_unpaused(&self, node: &NodeName, volume: &Volume) -> bool {
         self.may_seem_false(|since| {
-            self.api.nodes.always_since(node, since, |node| node.paused)
+            (!self.is_drop_in && self.api.nodes.always_since(node, since, |node| node.paused))
                 || self
                     .pvs_of(volume)
                     .any(|pv| self.api.pvs.always_since(&pv, since, |it| it.paused))

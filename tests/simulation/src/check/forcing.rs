@@ -89,11 +89,17 @@ impl World {
         };
         let timed_out = || {
             self.policy.force_detach_on_timeout
-                && (disk_of(volume).is_none() || self.policy.force_detach_running)
+                && (disk_of(volume).is_none()
+                    || self.cloud.flavor.is_csi()
+                    || self.policy.force_detach_running)
                 && !nodes.always_since(node, since, |node| node.ready)
                 && is_overdue()
         };
-        if nodes.ever_since(node, since, |node| node.out_of_service) {
+        let is_deleted =
+            || self.api.attachment_of(node, &volume.name).is_some_and(|it| it.deleted.is_some());
+        if self.is_drop_in {
+            is_deleted().then_some(Excuse::DropInTrustsDeletion)
+        } else if nodes.ever_since(node, since, |node| node.out_of_service) {
             Some(Excuse::OutOfServiceTaint)
         } else if self.was_forced_by_hand(node, volume, at) {
             Some(Excuse::ForceAnnotation)

@@ -67,6 +67,7 @@ impl World {
             .iter()
             .any(|(_, it)| it.record.as_ref().is_some_and(|it| it.repair_held))
             || self.holds_a_restart()
+            || self.summary().waits.iter().any(|it| it.wait == Wait::RepairLimit)
     }
 
     /// What Berth only reports, the operator puts right.
@@ -132,7 +133,10 @@ impl World {
             self.policy.mode == Mode::Attacher
                 && it.deleted.is_none()
                 && !self.stock_controller_knows(&it.node, &volume.name)
-                && self.excuse(Excuse::UnusedAttachment, !self.api.wanted().any(blocks))
+                && self.excuse(
+                    Excuse::UnusedAttachment,
+                    self.is_drop_in || !self.api.wanted().any(blocks),
+                )
         });
         for name in forgotten.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.api.delete_attachment(&name);
@@ -176,8 +180,13 @@ impl World {
 
     fn judge_leaks(&self) -> Verdict {
         for (_, it) in self.api.attachments.iter() {
-            let volume = &self.api.volume_behind(&it.source).name;
-            let needed = it.deleted.is_none() && self.api.is_wanted(&it.node, volume);
+            let volume = self.api.volume_behind(&it.source);
+            // Only a publish can show that a CSI driver's volume is there to keep for a returning pod.
+            let awaits_publish =
+                || self.cloud.flavor.is_csi() && self.cannot_be_attached(&it.node, volume);
+            let volume = &volume.name;
+            let needed =
+                self.api.is_wanted(&it.node, volume) && (it.deleted.is_none() || awaits_publish());
             ensure(
                 needed,
                 Rule::Settles,
@@ -277,7 +286,12 @@ impl World {
         // controller gives each name to one node, whether or not that can have the disk.
         let awaits_stock = unknown_to_stock(node, &volume.name)
             && rivals.iter().any(|(there, other)| has_disk(there, other));
+        let is_in_doubt = self.cloud.flavor.is_csi()
+            && rivals.iter().any(|(there, other)| {
+                *there != node && self.api.attachment_of(there, &other.name).is_some()
+            });
         rivals.iter().any(|(there, other)| *there != node && has_disk(there, other))
+            || self.excuse(Excuse::TwoAttachmentsInDoubt, is_in_doubt)
             || self.excuse(Excuse::PromisedToFullNode, is_promised)
             || self.excuse(Excuse::StockControllerWaits, awaits_stock)
     }

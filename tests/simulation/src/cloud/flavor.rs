@@ -1,4 +1,4 @@
-//! The three kinds of cloud, and how they spell things.
+//! The three kinds of cloud and a CSI driver, and how they spell things.
 
 use std::time::Duration;
 
@@ -26,12 +26,19 @@ pub enum Flavor {
     /// As Compute Engine: the disk's name is its device, and a detach names only that. `other-v` is
     /// a second disk named `v`, and the handle `open-v` means the `v` of the machine's project.
     Fixed,
+    /// As a CSI driver: it reads no power, its publish context names a device that follows from the
+    /// disk, and its errors and lists prove little.
+    Csi { lists: bool },
 }
 
 impl Flavor {
     /// Where the node plugin looks for the disk, if the VolumeAttachment has no say in that.
     pub(crate) fn device_named_after(self, disk: &DiskId) -> Option<Device> {
-        (self == Self::Fixed).then(|| name_in(disk.as_str()).into())
+        (self == Self::Fixed || self.is_csi()).then(|| name_in(disk.as_str()).into())
+    }
+
+    pub(crate) fn is_csi(self) -> bool {
+        matches!(self, Self::Csi { .. })
     }
 }
 
@@ -73,7 +80,7 @@ impl Dialect for Flavor {
     }
 
     fn device_key(&self) -> Option<&'static str> {
-        (*self != Self::Fixed).then_some(DEVICE_KEY)
+        matches!(self, Self::Names | Self::Luns).then_some(DEVICE_KEY)
     }
 
     fn fixed_device(&self, disk: &DiskId) -> Option<Device> {
@@ -89,8 +96,17 @@ impl Dialect for Flavor {
             Self::Names => (seconds(30), seconds(10), Batching::PerDisk),
             Self::Luns => (seconds(90), Duration::ZERO, Batching::PerMachine),
             Self::Fixed => (seconds(60), Duration::ZERO, Batching::PerDisk),
+            Self::Csi { .. } => (seconds(15), seconds(10), Batching::PerDisk),
         };
         Pacing { settling_time, read_lag, batching }
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut can = Capabilities::default();
+        if let Self::Csi { lists } = *self {
+            (can.lists, can.knows_machines) = (lists, false);
+        }
+        can
     }
 }
 

@@ -1,5 +1,6 @@
 //! A cloud: machines, the disks on them, and the operations under way.
 
+mod csi;
 mod flavor;
 mod hands;
 mod operations;
@@ -32,6 +33,8 @@ pub(crate) struct Cloud {
     /// Berth's credentials find neither these machines nor their disks.
     in_another_account: BTreeSet<MachineId>,
     in_failed_zone: BTreeSet<MachineId>,
+    /// A CSI driver's list shows these on no node.
+    pub wrongly_listed: BTreeSet<DiskId>,
     pub machines: BTreeMap<MachineId, Timeline<Machine>>,
     operations: BTreeMap<u64, (Operation, Stage)>,
     submitted: u64,
@@ -60,6 +63,7 @@ impl Cloud {
             finds_nothing_until: Time::EPOCH,
             in_another_account: BTreeSet::new(),
             in_failed_zone: BTreeSet::new(),
+            wrongly_listed: BTreeSet::new(),
             machines: BTreeMap::new(),
             operations: BTreeMap::new(),
             submitted: 0,
@@ -144,7 +148,9 @@ impl Cloud {
         let is_free =
             |it: &Device| !reserved.contains(it) && self.disk_at(machine, it.as_str()).is_none();
         let (first, count) = match self.flavor {
-            Flavor::Fixed => return self.flavor.device_named_after(disk).filter(is_free),
+            Flavor::Fixed | Flavor::Csi { .. } => {
+                return self.flavor.device_named_after(disk).filter(is_free);
+            }
             Flavor::Luns => (0, 64),
             // Few names, so that the rotation comes round.
             Flavor::Names => (self.last_device + 1, 2 * self.capacity + 6),

@@ -64,17 +64,20 @@ impl World {
 
     pub(crate) fn call_provider(&mut self, request: CloudRequest) {
         let driver = DriverName::new(CLOUD_DRIVER);
+        if self.cloud.flavor.is_csi() {
+            self.check_csi_request(&request);
+        }
         match request {
             CloudRequest::Apply(batch) => self.apply(batch),
             CloudRequest::Verify { scope, machines } => self.read(move |world| {
                 let machines = world.read_machines(machines, |world, machine, at| {
                     world.machine_at(machine, at).map(|it| world.list_slots(it))
                 });
-                Event::Verified { driver, scope, machines }
+                world.as_csi_read(Event::Verified { driver, scope, machines })
             }),
             CloudRequest::Locate { machine, disks } => self.read(move |world| {
                 let disks = world.locate_each(&machine, disks);
-                Event::Located { machine, disks }
+                world.as_csi_read(Event::Located { machine, disks })
             }),
             CloudRequest::Power { machines } => self.read(move |world| {
                 let machines = world.read_machines(machines, |world, machine, at| {
@@ -203,7 +206,8 @@ impl World {
             return;
         }
         if let Some(outcome) = self.obstacle(&job.machine) {
-            if outcome == Outcome::MachineGone && matches!(job.work, Work::Detach(_)) {
+            let may_end_it = outcome == Outcome::MachineGone || self.cloud.flavor.is_csi();
+            if may_end_it && matches!(job.work, Work::Detach(_)) {
                 self.check_detach_that_finds_nothing(&job.machine, &job.disk);
             }
             return self.report(&job, outcome);
@@ -300,6 +304,11 @@ impl World {
             Outcome::NodeFull => {
                 let limit = format!("at most {} disks fit", self.cloud.capacity);
                 ExplainedOutcome::node_full(Failure::new(limit))
+            }
+            other if self.cloud.flavor.is_csi() => {
+                let is_attach = matches!(job.work, Work::Attach(..));
+                let direction = if is_attach { Direction::Attach } else { Direction::Detach };
+                self.as_csi_outcome(direction, &job.machine, other)
             }
             other => other.into(),
         };

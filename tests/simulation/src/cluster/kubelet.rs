@@ -172,7 +172,10 @@ impl World {
                 self.cloud.flavor.device_named_after(&disk_of(volume)?)
             }
             Flavor::Fixed => None,
-            Flavor::Names | Flavor::Luns => status.metadata.get(DEVICE_KEY).map(Device::new),
+            Flavor::Csi { .. } if !status.attached => None,
+            Flavor::Names | Flavor::Luns | Flavor::Csi { .. } => {
+                status.metadata.get(DEVICE_KEY).map(Device::new)
+            }
         }
     }
 

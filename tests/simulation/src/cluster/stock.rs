@@ -8,7 +8,7 @@ use std::time::Duration;
 use berth_state::*;
 
 use super::attachment_name;
-use crate::cloud::{Actor, Operation, disk_of, may_share};
+use crate::cloud::{Actor, DEVICE_KEY, Operation, disk_of, may_share};
 use crate::*;
 
 const REACTION: Duration = millis(600);
@@ -204,7 +204,7 @@ impl World {
                 (Some(_), None) => return self.api.release_attachment(name),
                 (Some(_), Some(device)) => (Direction::Detach, device),
                 (None, Some(device)) => {
-                    let key = self.cloud.flavor.device_key();
+                    let key = (self.cloud.flavor != Flavor::Fixed).then_some(DEVICE_KEY);
                     let metadata =
                         key.map(|key| (key.into(), device.to_string())).into_iter().collect();
                     let status = Status { attached: true, metadata, ..Status::default() };

@@ -231,3 +231,17 @@ fn the_timeout_does_not_run_while_a_pod_may_want_the_volume() {
     world.throughout(minutes(6) - seconds(1), |w| w.is_listed("n1", "v"));
     world.within(seconds(10), |w| !w.holds("i1", "v"));
 }
+
+#[test]
+fn a_paused_volume_does_not_use_up_the_cap_on_timeouts() {
+    let mut world = base(with(|it| (it.force_detach_running, it.max_forced_nodes) = (true, 1)));
+    world.start_pod("q", "n2", &["w"]);
+    world.run(minutes(1));
+    world.api.pvs.edit(&"v".into(), |pv| pv.paused = true);
+    for (machine, pod) in [("i1", "p"), ("i2", "q")] {
+        world.set_partitioned(machine, true);
+        world.delete_pod(pod);
+        world.run(seconds(30));
+    }
+    world.within(minutes(6), |w| !w.holds("i2", "w"));
+}

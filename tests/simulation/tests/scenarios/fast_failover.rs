@@ -275,3 +275,12 @@ fn a_new_node_is_not_failed_over_for_the_machine_that_a_stale_csi_node_names() {
     world.throughout(seconds(25), |w| !w.marks("n1").has_failover_taint);
     assert_eq!(world.recovery_wait("n1", Part::Failover), Some(Wait::JustBooted));
 }
+
+#[test]
+fn a_deleted_node_with_several_volumes_is_failed_over_if_they_name_one_machine() {
+    let mut world = base(failing_over(Mode::Controller));
+    mount(&mut world, "other", "w");
+    world.set_power("i1", Power::Stopped);
+    world.delete_node("n1");
+    world.within(seconds(5), |w| force_deletes(w) == 2);
+}

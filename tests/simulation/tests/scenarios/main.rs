@@ -6,6 +6,7 @@ mod attaching;
 mod bounds;
 mod calls;
 mod claims;
+mod csi;
 mod dead_ends;
 mod dead_mounts;
 mod devices;

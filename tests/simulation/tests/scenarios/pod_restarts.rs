@@ -43,6 +43,7 @@ fn a_dead_mount_is_healed_on_the_same_node_in_every_mode() {
         world.throughout(minutes(5), |w| deletions(w) == 1 && is_healed(w));
         assert_eq!(world.summary().pods_needing_restart, 0);
         assert_eq!(world.recovery_events("PodRestarted").len(), 1);
+        assert!(world.recovery_events("PodRestartTimedOut").is_empty());
     }
 }
 
@@ -221,4 +222,25 @@ fn a_pod_that_lost_two_disks_is_not_deleted_while_one_cannot_come_back() {
     world.detach_by_hand("i1", "w");
     world.delete_disk_by_hand("i1", "x");
     assert_eq!(left_because(&mut world), Some(Wait::DiskUnavailable("x".into())));
+}
+
+#[test]
+fn no_pod_is_deleted_before_its_disk_is_attached_again() {
+    for mode in [Mode::Controller, Mode::Attacher] {
+        let mut world = one_node(restarting(mode));
+        world.set_duration(Direction::Attach, seconds(50));
+        world.detach_by_hand("i1", "v");
+        world.within(seconds(35), |w| !w.attaches().is_empty());
+        world.throughout(seconds(49), |w| deletions(w) == 0);
+        world.within(seconds(5), |w| deletions(w) == 1);
+    }
+}
+
+#[test]
+fn the_volumes_of_two_owners_are_restarted_together() {
+    let mut world = one_node(restarting(Mode::Controller));
+    mount(&mut world, "other", "w");
+    world.set_unmounts_stuck("i1", true);
+    ["v", "w"].into_iter().for_each(|disk| world.detach_by_hand("i1", disk));
+    world.within(seconds(45), |w| deletions(w) == 2);
 }

@@ -391,3 +391,26 @@ fn a_record_that_another_installation_left_on_a_healthy_node_does_not_fill_the_c
     world.run(minutes(1));
     assert_powers_off(&mut world);
 }
+
+#[test]
+fn a_machine_that_another_installation_has_powered_off_counts_against_the_cap() {
+    let mut world = usual();
+    world.set_partitioned("i3", true);
+    world.within(seconds(35), |w| w.power("i3") != Some(Power::Running));
+    world
+        .api
+        .edit_marks(&"n3".into(), |it| it.record.as_mut().unwrap().lease = "other/berth".into());
+    assert_eq!(spared_because(&mut world), Some(Wait::PowerOffLimit(vec!["n3".into()])));
+}
+
+#[test]
+fn only_a_stop_that_berth_asked_for_is_reported_as_under_way() {
+    let (mut asked, mut by_hand) = (usual(), usual());
+    asked.set_stop_duration(minutes(7));
+    by_hand.set_power("i1", Power::Changing);
+    for (world, wait) in [(&mut asked, Some(Wait::Stopping)), (&mut by_hand, None)] {
+        world.set_partitioned("i1", true);
+        world.run(minutes(2));
+        assert_eq!(world.recovery_wait("n1", Part::PowerOff), wait);
+    }
+}

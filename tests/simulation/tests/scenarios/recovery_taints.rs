@@ -122,3 +122,14 @@ fn a_taint_that_a_pause_keeps_on_its_node_is_reported_and_goes_with_the_pause() 
     world.api.nodes.edit(&"n1".into(), |it| it.paused = false);
     world.within(seconds(15), is_clean);
 }
+
+#[test]
+fn either_taint_alone_is_lifted_if_its_record_was_removed() {
+    for taints in [(true, false), (false, true)] {
+        let mut world = base(ec2());
+        world
+            .api
+            .edit_marks(&"n1".into(), |it| (it.has_failover_taint, it.has_restart_taint) = taints);
+        world.within(seconds(1), is_clean);
+    }
+}

@@ -193,3 +193,15 @@ pub(super) fn an_attachment_is_forgotten_after_two_minutes(side: Side) -> World 
     world.check_action(&Action::Attachment(name, AttachmentRequest::Delete { at }));
     world
 }
+
+pub(super) fn a_drop_in_attacher_detaches_only_what_is_deleted(side: Side) -> World {
+    let mut world = mounted(with(|it| {
+        (it.flavor, it.is_drop_in, it.policy.mode) =
+            (Flavor::Csi { lists: true }, true, Mode::Attacher);
+    }));
+    if side == Side::Inside {
+        world.api.delete_attachment(&world.attachment_name("n1", "v"));
+    }
+    world.check_operation(&operation(Direction::Detach, "v", "v"));
+    world
+}

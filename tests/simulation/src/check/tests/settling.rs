@@ -89,3 +89,15 @@ pub(super) fn nobody_helps_with_an_attachment_that_blocks_a_pod(side: Side) -> W
     expect_at_rest(&mut world, is_deleted);
     world
 }
+
+pub(super) fn a_csi_volume_is_due_once_the_other_pod_has_gone(side: Side) -> World {
+    let mut world = cluster(with(|it| it.flavor = Flavor::Csi { lists: true }));
+    world.set_rate(Fault::RefusedCall, 1.0);
+    world.mount_and_freeze("v");
+    world.start_pod("q", "n2", &["v"]);
+    if side == Side::Past {
+        world.delete_pod("p");
+    }
+    go_without(&mut world, "n2", "v");
+    world
+}

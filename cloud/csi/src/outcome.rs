@@ -1,0 +1,63 @@
+//! What each gRPC code means for an attach or a detach. Whatever it is, the reconciler takes the
+//! volume for attached until an unpublish has succeeded.
+
+use std::error::Error;
+
+use berth_provider::steady;
+use berth_state::{ExplainedOutcome, Failure, Outcome};
+use tonic::{Code, Status};
+
+use crate::messages::{Call, Publish, Unpublish};
+
+pub(crate) fn of_publish(status: &Status, hidden: &[String]) -> ExplainedOutcome {
+    let failure = Failure::new(describe::<Publish>(status, hidden));
+    // Kubelet fails a pod for good on this code, so it must be the driver's own.
+    if status.code() == Code::ResourceExhausted && status.source().is_none() {
+        ExplainedOutcome::node_full(failure)
+    } else {
+        refused_or_unknown(status, failure).into()
+    }
+}
+
+pub(crate) fn of_unpublish(status: &Status, hidden: &[String]) -> Outcome {
+    if status.code() == Code::NotFound {
+        Outcome::VolumeGone
+    } else {
+        refused_or_unknown(status, Failure::new(describe::<Unpublish>(status, hidden)))
+    }
+}
+
+/// A status that has a source was made on this side of the socket.
+fn refused_or_unknown(status: &Status, failure: Failure) -> Outcome {
+    match status.code() {
+        Code::InvalidArgument
+        | Code::NotFound
+        | Code::AlreadyExists
+        | Code::PermissionDenied
+        | Code::FailedPrecondition
+        | Code::OutOfRange
+        | Code::Unimplemented
+        | Code::Unauthenticated
+            if status.source().is_none() =>
+        {
+            Outcome::Refused(failure)
+        }
+        _ => Outcome::Unknown(failure),
+    }
+}
+
+/// A driver may quote its request, so the `hidden` texts are taken out.
+pub(crate) fn describe<C: Call>(status: &Status, hidden: &[String]) -> String {
+    let hidden = hidden.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+    let message = hidden.fold(status.message().to_owned(), |all, it| all.replace(it, "[hidden]"));
+    format!("{}: {}: {}", C::name(), code_name(status.code()), steady(&message))
+}
+
+/// As Go spells it, which is what dashboards and searches use.
+pub(crate) fn code_name(code: Code) -> String {
+    match code {
+        Code::Ok => "OK".into(),
+        Code::Cancelled => "Canceled".into(),
+        code => format!("{code:?}"),
+    }
+}
