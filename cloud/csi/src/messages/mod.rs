@@ -205,3 +205,6 @@ pub(crate) struct VolumeStatus {
     #[prost(string, repeated, tag = "1")]
     pub published_node_ids: Vec<String>,
 }
+
+#[cfg(test)]
+mod tests;
