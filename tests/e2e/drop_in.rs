@@ -110,6 +110,23 @@ async fn the_drivers_error_is_shown_on_the_attachment() {
 }
 
 #[tokio::test]
+async fn an_unpublish_that_finds_nothing_shows_the_drivers_own_words() {
+    let (scene, driver) = scene().await;
+    let _stock = scene.plane.controller_manager(&[STOCK_CONTROLLER]);
+    let berth = scene.drop_in(&[]).await.ready().await;
+    let (node, _, volume) = scene.base().await;
+    (0..1000).for_each(|_| driver.fail_next(CallKind::Detach, 5));
+    scene.delete_pod("db").await;
+
+    let words = "ControllerUnpublishVolume: NotFound: an error on demand";
+    eventually("the error shows", async || {
+        scene.attachment(&node, &volume).await["status"]["detachError"]["message"] == words
+    })
+    .await;
+    berth.logs(words).await;
+}
+
+#[tokio::test]
 async fn under_the_attachers_name_it_needs_no_argument_and_has_that_help() {
     let folder = tempfile::tempdir().unwrap();
     let attacher = folder.path().join("csi-attacher");

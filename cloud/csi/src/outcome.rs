@@ -19,11 +19,13 @@ pub(crate) fn of_publish(status: &Status, hidden: &[String]) -> ExplainedOutcome
     }
 }
 
-pub(crate) fn of_unpublish(status: &Status, hidden: &[String]) -> Outcome {
+pub(crate) fn of_unpublish(status: &Status, hidden: &[String]) -> ExplainedOutcome {
+    let failure = Failure::new(describe::<Unpublish>(status, hidden));
+    // Only the driver's message tells whether it lacks the volume or the node.
     if status.code() == Code::NotFound {
-        Outcome::VolumeGone
+        ExplainedOutcome::volume_gone(failure)
     } else {
-        refused_or_unknown(status, Failure::new(describe::<Unpublish>(status, hidden)))
+        refused_or_unknown(status, failure).into()
     }
 }
 

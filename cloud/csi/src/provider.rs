@@ -60,7 +60,7 @@ impl Csi {
         let hidden = requests::hidden(&request.secrets, None);
         Ok(match self.driver.call(&connection, admission, request).await {
             Ok(_) => Outcome::Detached.into(),
-            Err(status) => outcome::of_unpublish(&status, &hidden).into(),
+            Err(status) => outcome::of_unpublish(&status, &hidden),
         })
     }
 

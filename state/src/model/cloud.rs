@@ -223,7 +223,8 @@ pub enum Outcome {
 #[non_exhaustive]
 pub struct ExplainedOutcome {
     pub outcome: Outcome,
-    /// Shown beside [`Outcome::NodeFull`], as it names the limit that was reached.
+    /// Shown beside [`Outcome::NodeFull`], as it names the limit that was reached, and for
+    /// [`Outcome::VolumeGone`], as it names what was not found.
     pub message: Option<Failure>,
     /// The whole `attachmentMetadata`, from a provider that does not know machines.
     pub publish_context: Option<Attributes>,
@@ -234,6 +235,10 @@ pub struct ExplainedOutcome {
 impl ExplainedOutcome {
     pub fn node_full(message: Failure) -> Self {
         Self { message: Some(message), ..Outcome::NodeFull.into() }
+    }
+
+    pub fn volume_gone(message: Failure) -> Self {
+        Self { message: Some(message), ..Outcome::VolumeGone.into() }
     }
 
     pub fn unsent(outcome: Outcome) -> Self {

@@ -138,12 +138,13 @@ impl CloudState {
         self.changed_at.max(self.settles_at()) + pacing.read_lag
     }
 
-    /// The wait as people should read it: a full node comes with the cloud's message.
+    /// The wait as people should read it, with the cloud's own message if there is one.
     pub(crate) fn explain(&self, wait: Wait) -> Wait {
         match self.last_failure().and_then(|failure| failure.message.as_ref()) {
             Some(message) if wait == Wait::NodeFull => {
                 Wait::Refused(Failure::new(format!("{wait}: {message}")))
             }
+            Some(message) if wait == Wait::VolumeGone => Wait::Refused(message.clone()),
             _ => wait,
         }
     }
