@@ -11,6 +11,8 @@ const NAME: &str = "csi-attacher";
 const OWN_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 /// At this level of klog, the stock attacher logs each call.
 const VERBOSE_FROM: u8 = 5;
+/// The most that `berth run` takes, and more than any API server answers.
+const HIGHEST_RATE: f64 = 1e6;
 
 /// `docs/compatibility.md` says why each is ignored.
 const IGNORED_VALUES: &[&str] = &[
@@ -60,7 +62,7 @@ struct AttacherFlags {
     reconcile_sync: String,
     /// The most volumes on a page of that list
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
-    max_entries: u16,
+    max_entries: u32,
     /// File system of a volume that names none
     #[arg(long, value_name = "TYPE")]
     default_fstype: Option<String>,
@@ -68,9 +70,9 @@ struct AttacherFlags {
     /// Kubeconfig file [default: the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<String>,
-    /// Requests per second to the API server [default: 500]
-    #[arg(long, value_name = "RATE")]
-    kube_api_qps: Option<String>,
+    /// Requests per second to the API server. A negative rate lifts the limit [default: 500]
+    #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
+    kube_api_qps: Option<f64>,
     /// Requests that may go at once, above that rate [default: 1000]
     #[arg(long, value_name = "COUNT")]
     kube_api_burst: Option<String>,
@@ -130,12 +132,12 @@ pub(super) fn translate(words: &[OsString]) -> Result<(Vec<String>, DropIn), cla
         ("mode", Some("attacher".into())),
         ("csi-address", Some(flags.csi_address)),
         ("csi-timeout", Some(flags.timeout)),
-        ("csi-max-entries", Some(flags.max_entries.to_string())),
+        ("csi-max-entries", Some(flags.max_entries.min(u16::MAX.into()).to_string())),
         ("csi-default-fstype", flags.default_fstype),
         ("cloud-max-calls-in-flight", Some(flags.worker_threads.to_string())),
         ("attach-detach-reconcile-sync-period", Some(flags.reconcile_sync)),
         ("kubeconfig", flags.kubeconfig),
-        ("kube-api-qps", flags.kube_api_qps),
+        ("kube-api-qps", flags.kube_api_qps.and_then(rate)),
         ("kube-api-burst", flags.kube_api_burst),
         ("leader-elect", Some(flags.leader_election.to_string())),
         ("attacher-lease-namespace", Some(namespace.unwrap_or_else(own_namespace))),
@@ -168,6 +170,11 @@ fn with_two_dashes(word: &OsString) -> OsString {
         Some(name) => format!("--{name}").into(),
         None => word.clone(),
     }
+}
+
+/// Go's client takes 0 for its default, and a negative rate for no limit.
+fn rate(given: f64) -> Option<String> {
+    (given != 0.0).then(|| if given < 0.0 { HIGHEST_RATE } else { given }.to_string())
 }
 
 fn own_namespace() -> String {
@@ -233,6 +240,18 @@ mod tests {
         );
         assert_eq!(flags.clouds.csi.csi_address.as_deref(), Some("/run/csi/socket"));
         assert!(!flags.election.leader_elect && flags.clouds.budget().max_in_flight == 10);
+    }
+
+    #[test]
+    fn a_negative_rate_lifts_the_limit_and_a_rate_of_zero_is_the_default() {
+        let rate = |flag| parse(flag).unwrap().cluster.kube_api_qps;
+        assert_eq!(["--kube-api-qps=-1", "-kube-api-qps -1"].map(rate), [HIGHEST_RATE; 2]);
+        assert_eq!(rate("--kube-api-qps=0"), rate("--v=2"));
+    }
+
+    #[test]
+    fn a_page_size_above_berths_highest_is_lowered() {
+        assert_eq!(parse("--max-entries=100000").unwrap().clouds.csi.csi_max_entries, u16::MAX);
     }
 
     #[test]
