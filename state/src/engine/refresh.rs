@@ -63,6 +63,11 @@ pub(super) fn binding(world: &mut World, key: &PairKey) -> Option<()> {
 /// for a while.
 fn kubelet(world: &mut World, key: &PairKey, clock: &Clock) -> Option<()> {
     let view = View::new(world, key)?;
+    // Once the Node is deleted, nothing else would say that its last report was another machine's.
+    if view.knows_machine() && view.other_machine().is_some() && view.pair.may_hold() {
+        world.pairs.update(key, |pair| pair.mount.set_reporter(None));
+        return Some(());
+    }
     let kubelet = view.kubelet().filter(|it| !view.pair.mount.is_reported_by(it))?;
     let is_named = view.target().is_ok();
     // Without a provider there is no machine to tell apart from the node's name.

@@ -167,3 +167,17 @@ fn a_boot_that_a_standby_saw_proves_no_unmount_of_what_the_stock_attacher_attach
     });
     world.throughout(minutes(3), |w| w.holds("i1", "v"));
 }
+
+#[test]
+fn a_deleted_nodes_last_report_says_nothing_of_the_machine_that_it_had_before() {
+    let mut world = base(in_mode(Mode::Attacher));
+    let name = world.attachment_name("n1", "v");
+    world.delete_pod("p");
+    replace_machine(&mut world);
+    world.api.attachments.edit(&name, |it| it.record = None);
+    world.api.delete_attachment(&name);
+    world.restart(seconds(1));
+    world.run(minutes(3));
+    world.delete_node("n1");
+    world.throughout(minutes(3), |w| w.holds("i1", "v"));
+}
