@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Engine, Item};
-use crate::model::{DriverName, MachineId, NodeName, Time};
+use crate::model::{AttachmentName, DriverName, MachineId, NodeName, Time, Uid, VolumeName};
 use crate::world::World;
 
 impl Engine {
@@ -48,6 +48,26 @@ impl Engine {
         if self.world.node_states.entry(node).history.on_stopped(until) {
             self.queue.add_for_node(&self.world, node);
         }
+    }
+
+    /// If the VolumeAttachment has lost Berth's record, only the Node's still tells of the dead mount.
+    pub(crate) fn recall_dead_mount(
+        &mut self,
+        node: &NodeName,
+        volume: &VolumeName,
+        attachment: Option<&Uid>,
+        pods: &BTreeSet<Uid>,
+    ) -> Option<()> {
+        let (world, (driver, handle)) = (&mut self.world, volume.as_csi()?);
+        let name = AttachmentName::of(&handle, &driver, node);
+        let record = &world.attachments.get(&name)?.record;
+        let is_lost = record.as_ref().is_none_or(|record| record.handle != handle);
+        if is_lost && world.duties.attaches && world.attachments.uid(&name) == attachment {
+            let boot = world.nodes.get(node)?.boot_id.as_ref();
+            world.node_states.entry(node).dead_mounts.restore(volume, pods, boot);
+            self.queue.add_for_node(world, node);
+        }
+        Some(())
     }
 
     pub(crate) fn count_fence(&mut self, node: &NodeName) {

@@ -91,6 +91,9 @@ impl Recovery {
         let now = engine.advance(now);
         self.due.extend(self.facts.heartbeats.on_time(now));
         self.due.extend(std::iter::from_fn(|| self.timers.pop_due(now)));
+        if !self.is_leading && *engine.role() == Role::Leading {
+            self.recall_dead_mounts(engine);
+        }
         self.update_role(engine);
         let mut requests = Vec::new();
         // Half of a takeover or of a burst would be a false picture.
@@ -186,6 +189,16 @@ impl Recovery {
             self.reporter.notify(&self.facts, &node, note);
         }
         self.due.insert(node);
+    }
+
+    fn recall_dead_mounts(&self, engine: &mut Engine) {
+        for node in self.facts.marked.keys() {
+            let record = self.facts.nodes.get(node).and_then(|it| it.record.as_deref());
+            for (volume, restart) in record.into_iter().flat_map(Record::restarts) {
+                let pods = restart.pods.keys().cloned().collect();
+                engine.recall_dead_mount(node, volume, restart.attachment.as_ref(), &pods);
+            }
+        }
     }
 
     fn update_role(&mut self, engine: &Engine) {

@@ -244,3 +244,14 @@ fn the_volumes_of_two_owners_are_restarted_together() {
     ["v", "w"].into_iter().for_each(|disk| world.detach_by_hand("i1", disk));
     world.within(seconds(45), |w| deletions(w) == 2);
 }
+
+#[test]
+fn a_new_leader_keeps_the_taint_when_the_attachment_has_lost_its_record() {
+    let mut world = one_node(restarting(Mode::Controller));
+    world.set_unmounts_stuck("i1", true);
+    world.detach_by_hand("i1", "v");
+    world.within(seconds(35), |w| deletions(w) == 1);
+    world.restart(seconds(5));
+    world.api.attachments.edit(&world.attachment_name("n1", "v"), |it| it.record = None);
+    world.throughout(minutes(3), |w| w.marks("n1").has_restart_taint);
+}
