@@ -81,7 +81,15 @@ impl World {
             let Some(device) = self.cloud.device_of(machine, disk) else { return false };
             let misnamed =
                 self.cloud.flavor.device_named_after(disk).is_some_and(|it| it != *device);
+            // A CSI driver's list is no proof, so a new VolumeAttachment does not adopt the disk.
+            let blocks_another_node =
+                self.cloud.flavor.is_csi()
+                    && self.records_of(machine, disk).all(|it| !it.status.attached)
+                    && self.cloud.machines.keys().any(|other| {
+                        other != machine && self.records_of(other, disk).next().is_some()
+                    });
             (misnamed && self.is_wanted_on(machine, disk))
+                || blocks_another_node
                 || self.is_kept_and_wanted_elsewhere(machine, disk)
                 || self.records_of(machine, disk).all(|it| {
                     in_recovery(it)
