@@ -101,7 +101,7 @@ fn any_spelling_of_yes_pauses() {
 #[test]
 fn only_a_taint_with_another_value_is_someone_elses() {
     let taints = |value: &str| {
-        let node = parse::<Node>(json!({"spec": {"taints": [{"key": "node.kubernetes.io/out-of-service", "value": value}]}})).unwrap();
+        let node = parse::<Node>(json!({"spec": {"taints": [{"key": "node.kubernetes.io/out-of-service", "value": value, "effect": "NoExecute"}]}})).unwrap();
         (node.fenced, node.out_of_service)
     };
     assert_eq!(
