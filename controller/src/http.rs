@@ -17,6 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::cli::DropIn;
 use crate::cluster::contact::Contacts;
+use crate::logins::Logins;
 use crate::metrics::{Metrics, Summaries};
 
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,18 +30,19 @@ pub(crate) enum Probe {
 }
 
 #[derive(Clone)]
-struct Sources {
-    probes: mpsc::Sender<Probe>,
-    metrics: Arc<Metrics>,
-    contacts: Arc<Contacts>,
+pub(crate) struct Sources {
+    pub probes: mpsc::Sender<Probe>,
+    pub metrics: Arc<Metrics>,
+    pub contacts: Arc<Contacts>,
+    pub logins: Arc<Logins>,
+    /// Whether a replica is unready until it has logged in to its clouds.
+    pub is_strict: bool,
 }
 
 pub(crate) async fn serve(
     address: SocketAddr,
     drop_in: Option<&DropIn>,
-    probes: mpsc::Sender<Probe>,
-    metrics: Arc<Metrics>,
-    contacts: Arc<Contacts>,
+    sources: Sources,
 ) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/healthz", get(health))
@@ -48,7 +50,7 @@ pub(crate) async fn serve(
         // The stock attacher's probe. A leader that cannot renew stands by again, and needs no restart.
         .route("/healthz/leader-election", get(health))
         .route(drop_in.map_or("/metrics", |it| &it.metrics_path), get(scrape))
-        .with_state(Sources { probes, metrics, contacts });
+        .with_state(sources);
     let listeners = listen(address, ipv4_counterpart(address))
         .await
         .with_context(|| format!("--http-endpoint: cannot listen on {address}"))?;
@@ -98,7 +100,11 @@ async fn readiness(State(sources): State<Sources>) -> Response {
     let status = |synced: bool| {
         let lost = sources.contacts.lost();
         let cause = match (synced, lost.is_empty()) {
-            (true, true) => return (StatusCode::OK, "ok\n".to_owned()),
+            (true, true) => match sources.logins.doubt() {
+                None => return (StatusCode::OK, "ok\n".to_owned()),
+                Some(doubt) if sources.is_strict => format!("{doubt}\n"),
+                Some(doubt) => return (StatusCode::OK, format!("ok, but {doubt}\n")),
+            },
             (false, true) => "the caches have not synced\n".to_owned(),
             (_, false) => format!("cannot list and watch {}; the log says why\n", lost.join(", ")),
         };

@@ -3,7 +3,10 @@
 use std::fmt::Display;
 use std::io::IsTerminal;
 
-use berth_state::{AttachmentName, AttachmentRequest, Direction, Measurement, Role, Subject};
+use berth_state::{
+    AttachmentName, AttachmentRequest, Direction, Engine, Measurement, NodeName, PairKey, Role,
+    Users,
+};
 use tracing::level_filters::LevelFilter;
 use tracing::{debug, info, warn};
 use tracing_subscriber::filter::Targets;
@@ -11,7 +14,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
-use crate::cluster::events::Entry;
+use crate::history::{Announcement, Names};
 
 /// What the API server allows in the note of an event.
 const MAX_TEXT_BYTES: usize = 1024;
@@ -58,19 +61,32 @@ pub(crate) fn shortened(text: impl Display) -> String {
     format!("{}…{}", &text[..head], &text[tail..])
 }
 
-pub(crate) fn event(Entry { subject, reason, is_warning, message }: &Entry) {
-    let about = match subject {
-        Subject::Pod(pod) => format!("pod/{}", pod.name),
-        Subject::Pv(name, _) => format!("pv/{name}"),
-        Subject::Node(name, _) => format!("node/{name}"),
-        Subject::Attachment(name, _) => format!("volumeattachment/{name}"),
-    };
-    if *is_warning {
-        warn!(about, reason, "{message}");
-    } else if matches!(subject, Subject::Node(..)) {
-        info!(about, reason, "{message}");
+pub(crate) fn announcement(announcement: &Announcement) {
+    let Announcement { reason, message, .. } = announcement;
+    let about = announcement.on.first().map(ToString::to_string);
+    let node = announcement.node.as_ref().map(NodeName::as_str);
+    let Fields { pv, pvc, pod } = Fields::of(&announcement.users);
+    if announcement.is_warning {
+        warn!(about, reason, node, pv, pvc, pod, "{message}");
+    } else if announcement.is_history {
+        info!(about, reason, node, pv, pvc, pod, "{message}");
     } else {
-        debug!(about, reason, "{message}");
+        debug!(about, reason, node, pv, pvc, pod, "{message}");
+    }
+}
+
+/// Who is affected. A field that would be empty is left out.
+struct Fields {
+    pv: Option<String>,
+    pvc: Option<String>,
+    pod: Option<String>,
+}
+
+impl Fields {
+    fn of(users: &[Users]) -> Self {
+        let Names { volumes, claims, pods } = Names::of(users);
+        let field = |names: Vec<String>| (!names.is_empty()).then(|| shortened(names.join(",")));
+        Self { pv: field(volumes), pvc: field(claims), pod: field(pods) }
     }
 }
 
@@ -84,13 +100,19 @@ pub(crate) fn status_error(name: &AttachmentName, request: &AttachmentRequest) {
 }
 
 /// String fields are printed escaped, so names from the cluster go there and not in the message.
-pub(crate) fn measurement(measurement: &Measurement) {
+pub(crate) fn measurement(measurement: &Measurement, engine: &Engine) {
+    let fields = |pair: &PairKey| Fields::of(engine.users_of_pair(pair).as_slice());
     match measurement {
         Measurement::Operation { volume, node, direction, succeeded: true, took } => {
             let done = if *direction == Direction::Attach { "attached" } else { "detached" };
+            let Fields { pv, pvc, pod } =
+                fields(&PairKey { node: node.clone(), volume: volume.name.clone() });
             info!(
                 volume = shortened(&volume.name),
                 node = node.as_str(),
+                pv,
+                pvc,
+                pod,
                 seconds = took.as_secs_f64(),
                 "{done}"
             );
@@ -103,14 +125,8 @@ pub(crate) fn measurement(measurement: &Measurement) {
                 "an attempt failed"
             );
         }
-        Measurement::ForcedDetach { pair, force } => {
-            warn!(
-                volume = shortened(&pair.volume),
-                node = pair.node.as_str(),
-                reason = force.label(),
-                "detaching without waiting for an unmount"
-            );
-        }
+        // Its event has a line, with the evidence.
+        Measurement::ForcedDetach { .. } => {}
         Measurement::Disagreement { node, disk, drift, .. } => {
             warn!(
                 disk = shortened(disk),
@@ -120,7 +136,8 @@ pub(crate) fn measurement(measurement: &Measurement) {
             );
         }
         Measurement::Repair { pair, .. } => {
-            info!(volume = shortened(&pair.volume), node = pair.node.as_str(), "repairing")
+            let (Fields { pv, pvc, pod }, node) = (fields(pair), pair.node.as_str());
+            info!(volume = shortened(&pair.volume), node, pv, pvc, pod, "repairing")
         }
         Measurement::Fence { node, fenced } => {
             info!(node = node.as_str(), fenced, "changed the out-of-service taint")

@@ -7,8 +7,10 @@ mod clouds;
 mod cluster;
 mod commands;
 mod election;
+mod history;
 mod http;
 mod logging;
+mod logins;
 mod metrics;
 mod recovery;
 mod run;
@@ -36,6 +38,13 @@ async fn main() -> ExitCode {
         Command::Explain(flags) => commands::explain::run(&flags).await,
         Command::Status(flags) => commands::status::run(&flags).await,
         Command::Check(flags) => commands::check::run(&flags).await,
+        Command::History(flags) => commands::history::run(&flags).await,
+        Command::Pause(flags) => commands::change::pause(&flags).await,
+        Command::Resume(flags) => commands::change::resume(&flags).await,
+        Command::ForceDetach(flags) => commands::change::force_detach(&flags).await,
+        Command::Report(flags) => commands::report::run(&flags).await,
+        Command::Version(flags) => commands::version::run(&flags).await,
+        Command::Complete(answer) => commands::print(&answer),
         Command::Completion { shell } => commands::completion(shell),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -82,7 +82,15 @@ impl World {
 
     pub(crate) fn verifies(&self, driver: &DriverName) -> bool {
         self.clouds.get(driver).is_some_and(|cloud| cloud.can.lists)
-            && (self.leased.contains(driver) || !self.duties.attaches)
+            && (self.leased.contains(driver) || self.monitors(driver))
+    }
+
+    /// In `attacher` mode Berth goes on monitoring a cloud until it has the driver's lease, so that
+    /// a migration silences no alert.
+    pub(crate) fn monitors(&self, driver: &DriverName) -> bool {
+        let is_cloud = || self.clouds.get(driver).is_some_and(|cloud| cloud.can.knows_machines);
+        !self.duties.attaches
+            || (!self.duties.controls && !self.leased.contains(driver) && is_cloud())
     }
 
     /// Rule 8: the machines that a Node or a VolumeAttachment names, sorted.

@@ -18,11 +18,12 @@ async fn output_for(scene: &Scene, user: User, line: &str) -> Finished {
 /// The exit code and the output, with ages in seconds and the leader's name masked.
 async fn run(scene: &Scene, line: &str) -> String {
     let output = output_for(scene, User::Berth, line).await;
-    let mask = |word: &str| match word.strip_suffix("s:").map(str::parse::<u32>) {
-        Some(Ok(_)) => "…:".into(),
-        _ if word.starts_with("berth_") => "LEADER".into(),
-        _ => word.to_owned(),
-    };
+    let mask =
+        |word: &str| match word.trim_end_matches(':').strip_suffix('s').map(str::parse::<u32>) {
+            Some(Ok(_)) => "…".into(),
+            _ if word.starts_with("berth_") => "LEADER".into(),
+            _ => word.to_owned(),
+        };
     let masked = output.stdout.split_inclusive('\n');
     let masked: String =
         masked.map(|line| line.split(' ').map(mask).collect::<Vec<_>>().join(" ")).collect();
@@ -123,6 +124,7 @@ async fn explain_and_status_show_where_a_pod_is_stuck() {
     assert_eq!(
         rows.as_array().unwrap().last().unwrap(),
         &json!({
+            "claim": "default/elsewhere", "machine": second.machine.node_id, "attachment": elsewhere.attachment_name(&second),
             "volume": "elsewhere", "node": "n2", "pods": ["default/misplaced"], "device": "/dev/xvdaa",
             "state": "attached", "reason": null, "message": null, "seconds": null,
         })
@@ -151,16 +153,21 @@ async fn a_hold_on_a_ready_node_is_as_old_as_the_leaders_event_and_not_as_the_wa
 }
 
 #[tokio::test]
-async fn the_advice_on_a_hold_is_what_ends_it_in_that_mode() {
-    let (scene, attachment) = held_on_a_ready_node().await;
-    let deletion = format!("kubectl delete volumeattachment {attachment}");
-    for (mode, annotates, deletes) in
-        [("controller", true, false), ("attacher", true, true), ("monitor", false, false)]
-    {
-        let text = run(&scene, &format!("explain pod/db --mode={mode}")).await;
-        assert!(text.contains("Let kubelet unmount"), "{text}");
-        assert_eq!(text.contains("berth/force-detach=n1"), annotates, "{text}");
-        assert_eq!(text.contains(&deletion), deletes, "{text}");
+async fn the_advice_on_a_hold_follows_from_the_node_the_power_and_the_mode() {
+    let (scene, _) = held_on_a_ready_node().await;
+    let advice = async |flags: &str| {
+        json_of(&scene, &format!("explain pod/db {flags}")).await["advice"].to_string()
+    };
+    assert!(advice("").await.starts_with("[\"Let kubelet unmount data."));
+    scene.set_ready("n1", false).await;
+    for (flags, words, forces) in [
+        ("", "Berth then detaches the disk", false),
+        ("--mode=monitor", "Berth only monitors", false),
+        ("--cloud-provider=", "Make sure in the cloud", true),
+    ] {
+        let advice = advice(flags).await;
+        assert!(advice.contains(words), "{advice}");
+        assert_eq!(advice.contains("berth force-detach pv/data --node n1"), forces, "{advice}");
     }
 }
 
@@ -269,7 +276,7 @@ async fn explain_asks_the_cloud_and_lists_the_cluster_as_often_for_three_lost_di
     for (pod, disks) in [("db", 1), ("three", 3)] {
         let before = lists();
         let text = run(&scene, &format!("explain pod/{pod}")).await;
-        assert_eq!(text.matches(": differs").count(), disks, "{text}");
+        assert_eq!(text.matches("; differs").count(), disks, "{text}");
         assert_eq!(lists() - before, 2, "one list before the cloud is asked, and one after");
     }
 }
@@ -344,7 +351,7 @@ async fn check_names_each_cause_and_its_remedy() {
     scene.set_ready(&second.name, false).await;
     scene.event(&second.name, "NodeFenced", "").await;
     eventually("the Lease counts the fence", async || {
-        run(&scene, "explain node/n2").await.contains("it fenced 1 and")
+        run(&scene, "explain node/n2").await.contains("it fenced 1 of")
     })
     .await;
     transcript.push(run(&scene, "check --leaving").await);

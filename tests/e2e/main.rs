@@ -35,6 +35,7 @@ macro_rules! on_every_cloud {
 
 mod azure;
 mod bad_input;
+mod changes;
 mod chart;
 mod check;
 mod commands;
@@ -47,11 +48,13 @@ mod failover;
 mod faults;
 mod gce;
 mod handover;
+mod history;
 mod life_cycle;
 mod luns;
 mod many_clouds;
 mod modes;
 mod moto;
+mod operating;
 mod process;
 mod recovery;
 mod sidecar;

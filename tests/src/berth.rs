@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use rustix::process::Signal;
+
 use crate::{ControlPlane, Process, built_program, eventually, free_port};
 
 /// Dropping it is `kill -9`.
@@ -90,6 +92,12 @@ impl Berth {
 
     pub async fn sweeps(&self) -> f64 {
         self.metric("storage_operation_duration_seconds_count", "verify_volumes_are_attached").await
+    }
+
+    /// It releases its Lease, as in a rollout.
+    pub async fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.exited().await.success());
     }
 
     pub async fn logs(&self, words: &str) {

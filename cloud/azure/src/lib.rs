@@ -70,6 +70,11 @@ pub struct Flags {
     /// attachDetachDataDisks
     #[arg(long, default_value_t = false)]
     pub azure_whole_list_updates: bool,
+
+    /// Use the identity of `az login`, and read no cloud configuration. For a command on your own
+    /// machine
+    #[arg(long, default_value_t = false)]
+    pub azure_cli_login: bool,
 }
 
 impl From<Args> for Flags {

@@ -38,6 +38,11 @@ pub trait Host: Send + Sync {
     /// Counts one finished request.
     fn record_call(&self, call: &'static str, result: CallResult);
 
+    /// False on a person's own machine, whose credentials must not go wherever a Secret says.
+    fn may_take_endpoint_from_cluster(&self) -> bool {
+        true
+    }
+
     /// Times one finished gRPC call, as the stock sidecars do.
     fn record_csi_call(&self, _driver: &DriverName, _method: &str, _code: &str, _took: Duration) {}
 

@@ -226,7 +226,7 @@ mod tests {
         let flags = flags.unwrap();
         assert_eq!(flags.clouds.csi.csi_address.as_deref(), Some("/csi/csi.sock"));
         assert_eq!(flags.clouds.csi.csi_timeout, Duration::from_secs(90));
-        assert_eq!(flags.election.leases.attacher_lease_namespace.of(&"any".into()), "db");
+        assert_eq!(flags.election.leases.namespace_of(&"any".into()), "db");
         assert!(flags.election.leader_elect && flags.cluster.kube_api_qps == 20.5);
     }
 

@@ -2,26 +2,32 @@
 
 mod csi;
 mod drop_in;
+mod kubectl;
 mod namespaces;
 mod queries;
 mod recovery;
 mod run;
+mod target;
 pub(crate) mod values;
 
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use berth_state::{LeaseName, Mode};
+use berth_state::{DriverName, LeaseName, Mode};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser};
 
 pub(crate) use csi::CsiFlags;
 pub(crate) use drop_in::DropIn;
-pub(crate) use namespaces::DriverNamespaces;
-pub(crate) use queries::{CheckFlags, ExplainFlags, Output, QueryFlags, Target};
+use namespaces::DriverNamespaces;
+pub(crate) use queries::{
+    ChangeFlags, CheckFlags, ForceDetachFlags, ObjectFlags, Output, QueryFlags, ReportFlags,
+    StatusFlags,
+};
 pub(crate) use recovery::RecoveryFlags;
 pub(crate) use run::{ElectionFlags, RunFlags};
+pub(crate) use target::{ObjectKind, Target, TargetFlags};
 
 /// A Kubernetes attach/detach controller that asks the cloud what is really attached.
 #[derive(Debug, Parser)]
@@ -36,13 +42,28 @@ pub(crate) enum Command {
     #[command(
         after_help = "Examples:\n  berth explain pod/db-0 -n prod\n  berth explain node/worker-3 --cloud-provider=aws"
     )]
-    Explain(ExplainFlags),
+    Explain(ObjectFlags),
+    /// Show what happened to a pod, claim, volume or node, and how long each outage lasted
+    History(ObjectFlags),
     /// List attachments and the slots used on each node, problems first
-    Status(QueryFlags),
+    Status(StatusFlags),
     /// Test that Berth can work here. Exits 1 if a check fails
     Check(CheckFlags),
+    /// Keep Berth from changing a volume or a node, or from deleting a pod
+    Pause(ChangeFlags),
+    /// End a pause
+    Resume(ChangeFlags),
+    /// Detach a volume once, without waiting for its unmount. Corrupts a disk that is being written
+    ForceDetach(ForceDetachFlags),
+    /// Write an archive for a bug report. It holds no secret
+    Report(ReportFlags),
+    /// Print the version of this program, and that of the running Berth
+    Version(QueryFlags),
     /// Print a completion script for a shell
     Completion { shell: clap_complete::Shell },
+    /// The answer to kubectl, which completes `kubectl berth`.
+    #[command(skip)]
+    Complete(String),
 }
 
 #[derive(Args, Debug)]
@@ -68,28 +89,44 @@ pub(crate) struct ClusterFlags {
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Leader election")]
 pub(crate) struct LeaseFlags {
-    /// Namespace of Berth's Lease
-    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = values::object_name)]
-    pub leader_elect_resource_namespace: String,
+    /// Namespace of Berth's Lease [default: kube-system]
+    #[arg(long, value_name = "NAMESPACE", value_parser = values::object_name)]
+    leader_elect_resource_namespace: Option<String>,
 
     /// Name of Berth's Lease [default: berth; berth-monitor in that mode]
     #[arg(long, value_name = "NAME", value_parser = values::object_name)]
     leader_elect_resource_name: Option<String>,
 
     /// Namespace in which the disk drivers' stock attachers keep their Leases. Add
-    /// `,DRIVER=NAMESPACE` for a driver that runs elsewhere
-    #[arg(long, value_name = "NAMESPACE", default_value = namespaces::USUAL)]
-    pub attacher_lease_namespace: DriverNamespaces,
+    /// `,DRIVER=NAMESPACE` for a driver that runs elsewhere [default: kube-system]
+    #[arg(long, value_name = "NAMESPACE")]
+    attacher_lease_namespace: Option<DriverNamespaces>,
 }
 
 impl LeaseFlags {
+    pub(crate) fn namespace(&self) -> &str {
+        self.leader_elect_resource_namespace.as_deref().unwrap_or(namespaces::USUAL)
+    }
+
+    pub(crate) fn names_a_lease(&self) -> bool {
+        self.leader_elect_resource_namespace.is_some() || self.leader_elect_resource_name.is_some()
+    }
+
+    pub(crate) fn namespace_of(&self, driver: &DriverName) -> &str {
+        self.given_namespace_of(driver).unwrap_or(namespaces::USUAL)
+    }
+
+    pub(crate) fn given_namespace_of(&self, driver: &DriverName) -> Option<&str> {
+        self.attacher_lease_namespace.as_ref().map(|namespaces| namespaces.of(driver))
+    }
+
     pub(crate) fn name_in(&self, mode: Mode) -> &str {
         let default = if mode == Mode::Monitor { "berth-monitor" } else { "berth" };
         self.leader_elect_resource_name.as_deref().unwrap_or(default)
     }
 
     pub(crate) fn full_name_in(&self, mode: Mode) -> LeaseName {
-        LeaseName::new(format!("{}/{}", self.leader_elect_resource_namespace, self.name_in(mode)))
+        LeaseName::new(format!("{}/{}", self.namespace(), self.name_in(mode)))
     }
 }
 
@@ -98,19 +135,34 @@ pub(crate) fn parse() -> Result<Command, clap::Error> {
 }
 
 fn parse_from(words: &[OsString]) -> Result<Command, clap::Error> {
+    if let Some(answer) = kubectl::completions(&command(), words) {
+        return Ok(Command::Complete(answer));
+    }
+    let words = &kubectl::with_command_first(&command(), words);
     let translated = drop_in::is_meant(words).then(|| drop_in::translate(words)).transpose()?;
     let matches = match &translated {
         Some((run, _)) => command().try_get_matches_from(run)?,
         None => command().try_get_matches_from(words)?,
     };
     let mut command = Command::from_arg_matches(&matches)?;
-    if let Command::Run(flags) = &mut command {
-        flags.drop_in = translated.map(|(_, drop_in)| drop_in);
-        if let Some(message) = flags.contradiction() {
-            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")));
+    let contradiction = match &mut command {
+        Command::Run(flags) => {
+            flags.drop_in = translated.map(|(_, drop_in)| drop_in);
+            flags.contradiction().map(str::to_owned)
         }
+        Command::Explain(object)
+        | Command::History(object)
+        | Command::Pause(ChangeFlags { object, .. })
+        | Command::Resume(ChangeFlags { object, .. })
+        | Command::ForceDetach(ForceDetachFlags { change: ChangeFlags { object, .. }, .. }) => {
+            object.target.target().err()
+        }
+        _ => None,
+    };
+    match contradiction {
+        Some(message) => Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n"))),
+        None => Ok(command),
     }
-    Ok(command)
 }
 
 /// Finds `run --keep-trying` in a command line that clap cannot parse.

@@ -1,17 +1,24 @@
 //! Flags of the commands that look at a cluster once.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use berth_state::Mode;
 use clap::Args;
 
-use super::{ClusterFlags, LeaseFlags, RecoveryFlags, values};
+use super::{ClusterFlags, LeaseFlags, RecoveryFlags, TargetFlags, values};
 use crate::clouds::CloudFlags;
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Query")]
 pub(crate) struct QueryFlags {
-    /// Only this namespace. For explain, the object's; for check, the service account's
+    /// Only this namespace. For an object, its namespace; for check, the service account's
     #[arg(short, long, value_name = "NAMESPACE", value_parser = values::object_name)]
-    pub namespace: Option<String>,
+    namespace: Option<String>,
+
+    /// Every namespace, whatever --namespace says
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
 
     /// Form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
@@ -21,6 +28,18 @@ pub(crate) struct QueryFlags {
     #[arg(long, value_parser = values::mode)]
     pub mode: Option<Mode>,
 
+    /// Also fail if no Berth leads, a volume goes unchecked, or the object does not exist
+    #[arg(long)]
+    pub strict: bool,
+
+    /// The user to impersonate
+    #[arg(long = "as", value_name = "USER")]
+    pub as_user: Option<String>,
+
+    /// A group to impersonate. May be repeated
+    #[arg(long, value_name = "GROUP", requires = "as_user")]
+    pub as_group: Vec<String>,
+
     #[command(flatten)]
     pub cluster: ClusterFlags,
     #[command(flatten)]
@@ -29,17 +48,42 @@ pub(crate) struct QueryFlags {
     pub clouds: CloudFlags,
 }
 
+impl QueryFlags {
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|_| !self.all_namespaces)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum Output {
     Text,
+    Wide,
     Json,
+    Yaml,
 }
 
 #[derive(Args, Debug)]
-pub(crate) struct ExplainFlags {
-    /// pod/NAME, pvc/NAME, pv/NAME or node/NAME
-    #[arg(value_name = "KIND/NAME", value_parser = target)]
-    pub target: Target,
+pub(crate) struct ObjectFlags {
+    #[command(flatten)]
+    pub target: TargetFlags,
+    #[command(flatten)]
+    pub query: QueryFlags,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Status")]
+pub(crate) struct StatusFlags {
+    /// Only the volumes that wait or have a problem
+    #[arg(long)]
+    pub problems: bool,
+
+    /// Only this node
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    pub node: Option<String>,
+
+    /// Look again every five seconds, and print again when something has changed
+    #[arg(short, long)]
+    pub watch: bool,
 
     #[command(flatten)]
     pub query: QueryFlags,
@@ -66,36 +110,39 @@ pub(crate) struct CheckFlags {
     pub query: QueryFlags,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Target {
-    Pod(String),
-    Claim(String),
-    Pv(String),
-    Node(String),
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Change")]
+pub(crate) struct ChangeFlags {
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+
+    /// How long to wait for the change to take effect
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration)]
+    pub timeout: Duration,
+
+    #[command(flatten)]
+    pub object: ObjectFlags,
 }
 
-fn target(text: &str) -> Result<Target, String> {
-    let expected = || "expected pod/NAME, pvc/NAME, pv/NAME or node/NAME".to_owned();
-    let (kind, name) =
-        text.split_once('/').filter(|(_, name)| !name.is_empty()).ok_or_else(expected)?;
-    let target = match kind.to_ascii_lowercase().trim_end_matches('s') {
-        "pod" | "po" => Target::Pod,
-        "pvc" | "persistentvolumeclaim" => Target::Claim,
-        "pv" | "persistentvolume" => Target::Pv,
-        "node" | "no" => Target::Node,
-        _ => return Err(expected()),
-    };
-    Ok(target(name.to_owned()))
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Change")]
+pub(crate) struct ForceDetachFlags {
+    /// The node to detach from, if the volume is on several
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    pub node: Option<String>,
+
+    #[command(flatten)]
+    pub change: ChangeFlags,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Report")]
+pub(crate) struct ReportFlags {
+    /// The archive to write [default: berth-report-TIME.tar.gz]
+    #[arg(long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
 
-    #[test]
-    fn a_target_reads_as_kubectl_prints_it() {
-        assert_eq!(target("persistentvolumeclaims/data"), Ok(Target::Claim("data".into())));
-        assert_eq!(target("Pod/db"), Ok(Target::Pod("db".into())));
-        assert!(["db", "pod/", "service/db"].into_iter().all(|text| target(text).is_err()));
-    }
+    #[command(flatten)]
+    pub check: CheckFlags,
 }

@@ -107,6 +107,10 @@ pub(crate) struct ProcessFlags {
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
 
+    /// Answer /readyz with 200 only once each cloud has accepted the credentials
+    #[arg(long)]
+    pub strict_readiness: bool,
+
     /// Log a failed start and try again, instead of exiting. For a sidecar, whose exit would make
     /// its whole pod unready
     #[arg(long)]

@@ -1,47 +1,79 @@
 //! Writes Kubernetes events. Nothing waits for them, so they go one at a time behind a bounded queue.
 
+use std::fmt;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use berth_state::{Notice, Subject, Uid, recovery};
+use berth_state::{ClaimRef, NamespacedName, NodeName, Subject, Text, Uid};
 use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::api::{Request, escape};
 use super::requests::{Requests, timestamp};
-use crate::logging::{printable, shortened};
 
 pub(crate) const QUEUE: usize = 10_000;
 /// The stock controller's name, which dashboards and alerts select on.
 const COMPONENT: &str = "attachdetach-controller";
+const ATTACHMENT: &str = "VolumeAttachment";
 
-/// One event, which is also a line of the log.
-pub(crate) struct Entry {
-    pub subject: Subject,
+/// The object that an event is on.
+#[derive(Clone)]
+pub(crate) struct Involved {
+    kind: &'static str,
+    namespace: Option<Text>,
+    name: Text,
+    uid: Option<Uid>,
+}
+
+pub(crate) struct Event {
+    pub on: Involved,
     pub reason: &'static str,
     pub is_warning: bool,
     pub message: String,
 }
 
-impl Entry {
-    pub(crate) fn of_engine(Notice { subject, note }: Notice, message: &str) -> Self {
-        let message = printable(&shortened(message));
-        Self { subject, reason: note.reason(), is_warning: note.is_warning(), message }
+impl Involved {
+    pub(crate) fn claim(ClaimRef { name, uid }: &ClaimRef) -> Self {
+        Self::namespaced("PersistentVolumeClaim", name, uid.clone())
     }
 
-    pub(crate) fn of_recovery(notice: &recovery::Notice) -> Self {
-        let (note, node) = (&notice.note, &notice.node);
-        // Kubelet's events have the node's name for a UID too.
-        let uid = || notice.node_uid.clone().unwrap_or_else(|| Uid::new(node.as_str()));
-        let subject =
-            note.pod().cloned().map_or_else(|| Subject::Node(node.clone(), uid()), Subject::Pod);
-        let message = printable(&shortened(notice));
-        Self { subject, reason: note.reason(), is_warning: note.is_warning(), message }
+    /// Kubelet's events have the node's name for a UID too.
+    pub(crate) fn node(name: &NodeName, uid: Option<&Uid>) -> Self {
+        let uid = uid.cloned().unwrap_or_else(|| Uid::new(name.as_str()));
+        Self::of(&Subject::Node(name.clone(), uid))
+    }
+
+    pub(crate) fn of(subject: &Subject) -> Self {
+        let (kind, name, uid) = match subject {
+            Subject::Pod(pod) => return Self::namespaced("Pod", &pod.name, Some(pod.uid.clone())),
+            Subject::Pv(name, uid) => ("PersistentVolume", name.as_str(), uid),
+            Subject::Node(name, uid) => ("Node", name.as_str(), uid),
+            Subject::Attachment(name, uid) => (ATTACHMENT, name.as_str(), uid),
+        };
+        Self { kind, namespace: None, name: name.into(), uid: Some(uid.clone()) }
+    }
+
+    fn namespaced(kind: &'static str, name: &NamespacedName, uid: Option<Uid>) -> Self {
+        Self { kind, namespace: Some(name.namespace.clone()), name: name.name.clone(), uid }
     }
 }
 
-pub(crate) async fn run(Requests { api, authority }: Requests, mut entries: mpsc::Receiver<Entry>) {
+impl fmt::Display for Involved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            "PersistentVolume" => "pv".into(),
+            "PersistentVolumeClaim" => "pvc".into(),
+            kind => kind.to_ascii_lowercase(),
+        };
+        match &self.namespace {
+            Some(namespace) => write!(f, "{kind}/{namespace}/{}", self.name),
+            None => write!(f, "{kind}/{}", self.name),
+        }
+    }
+}
+
+pub(crate) async fn run(Requests { api, authority }: Requests, mut entries: mpsc::Receiver<Event>) {
     let backoff =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_times(4);
     let mut last_complaint = None;
@@ -73,15 +105,9 @@ pub(crate) async fn run(Requests { api, authority }: Requests, mut entries: mpsc
     }
 }
 
-fn event_for(Entry { subject, reason, is_warning, message }: &Entry) -> (&str, Value) {
-    let (api_version, kind, namespace, name, uid) = match subject {
-        Subject::Pod(pod) => ("v1", "Pod", Some(&*pod.name.namespace), &*pod.name.name, &pod.uid),
-        Subject::Pv(name, uid) => ("v1", "PersistentVolume", None, name.as_str(), uid),
-        Subject::Node(name, uid) => ("v1", "Node", None, name.as_str(), uid),
-        Subject::Attachment(name, uid) => {
-            ("storage.k8s.io/v1", "VolumeAttachment", None, name.as_str(), uid)
-        }
-    };
+fn event_for(Event { on, reason, is_warning, message }: &Event) -> (&str, Value) {
+    let (kind, namespace, name, uid) = (on.kind, on.namespace.as_deref(), &*on.name, &on.uid);
+    let api_version = if kind == ATTACHMENT { "storage.k8s.io/v1" } else { "v1" };
     let now = jiff::Timestamp::now();
     let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
     let event = json!({

@@ -1,17 +1,22 @@
 //! What the task that owns the engine and recovery receives, and which changes go to which.
 
+use std::collections::BTreeMap;
+
 use berth_state::recovery::{self, Lease, PodHealth};
 use berth_state::{
     Attachment, Claim, CsiDriver, CsiNode, Event, Input, Node, NodeName, Object, ObjectKind,
-    PersistentVolume, Pod, Watch,
+    PersistentVolume, Pod, PvName, Watch,
 };
 
 use super::slim::Kind;
+use crate::election::StoredOutage;
 
 #[expect(clippy::large_enum_variant, reason = "most messages are of the large kind")]
 pub(crate) enum Message {
     Engine(Input),
     Recovery(recovery::Input),
+    /// Those that the last leader left on the Lease.
+    OutagesEarlier(BTreeMap<PvName, StoredOutage>),
 }
 
 impl From<Event> for Message {
@@ -110,7 +115,7 @@ shared_kinds! {
     PodHealth, Pod => Pod;
 }
 
-fn unzip<K: Clone, A, B>(change: Watch<K, (A, B)>) -> (Watch<K, A>, Watch<K, B>) {
+pub(crate) fn unzip<K: Clone, A, B>(change: Watch<K, (A, B)>) -> (Watch<K, A>, Watch<K, B>) {
     type Variant<K, T> = fn(Object<K, T>) -> Watch<K, T>;
     let split = |Object { key, revision, content }, first: Variant<K, A>, second: Variant<K, B>| {
         let (a, b) = match content {

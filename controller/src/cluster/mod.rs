@@ -13,5 +13,6 @@ pub(crate) mod raw;
 pub(crate) mod requests;
 pub(crate) mod secrets;
 pub(crate) mod slim;
+pub(crate) mod stock;
 pub(crate) mod taints;
 pub(crate) mod watch;

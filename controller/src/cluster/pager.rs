@@ -27,6 +27,7 @@ const RETRIES_WHEN_THROTTLED: usize = 10;
 pub(crate) enum Selector<'a> {
     All,
     Fields(&'a str),
+    Labels(&'a str),
 }
 
 pub(crate) struct Pager<'a> {
@@ -86,10 +87,12 @@ impl<'a> Pager<'a> {
     }
 
     async fn fetch(&self) -> Result<Bytes, Error> {
-        let mut query = ListParams::default().limit(self.size).continue_token(&self.token);
-        if let Selector::Fields(fields) = self.selector {
-            query = query.fields(fields);
-        }
+        let query = ListParams::default().limit(self.size).continue_token(&self.token);
+        let query = match self.selector {
+            Selector::All => query,
+            Selector::Fields(fields) => query.fields(fields),
+            Selector::Labels(labels) => query.labels(labels),
+        };
         let path = list_path(self.collection, &query)?;
         // A page of one object cannot be split.
         let limit = if self.size > 1 { PAGE_BYTES } else { MAX_REPLY_BYTES };

@@ -38,7 +38,12 @@ pub(crate) async fn list<T>(
 
 /// Asks for a list of one, because Berth's own role may list objects that it may not get.
 pub(crate) async fn find(api: &Api, collection: &str, name: &str) -> Result<Option<Value>, Error> {
-    Ok(list(api, collection, Selector::Fields(&named(name)), Some).await?.pop())
+    Ok(find_all(api, collection, name).await?.pop())
+}
+
+/// One for each namespace that has it.
+pub(crate) async fn find_all(api: &Api, collection: &str, name: &str) -> Result<Vec<Value>, Error> {
+    list(api, collection, Selector::Fields(&named(name)), Some).await
 }
 
 /// As [`find`], if the object also matches the selector. This one waits its turn among the writes.
@@ -56,7 +61,11 @@ pub(crate) async fn find_selected(
 }
 
 fn named(name: &str) -> String {
-    format!("metadata.name={}", name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
+    field("metadata.name", name)
+}
+
+pub(crate) fn field(name: &str, value: &str) -> String {
+    format!("{name}={}", value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
 }
 
 pub(crate) fn pods_in(namespace: &str) -> String {

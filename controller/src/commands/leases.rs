@@ -1,6 +1,6 @@
 //! Who holds a Lease. A single read cannot see a Lease expire, so this has to trust the clocks.
 
-use berth_state::Mode;
+use berth_state::{LeaseName, Mode};
 use k8s_openapi::api::coordination::v1::Lease;
 
 use crate::cli::LeaseFlags;
@@ -10,39 +10,69 @@ use crate::election::LeaderRecord;
 
 const GROUP: &str = "/apis/coordination.k8s.io/v1";
 
+/// The Berth that leads, or that led last.
 pub(super) struct Leader {
-    pub identity: String,
+    /// `None` if the Lease was released or has run out.
+    pub identity: Option<String>,
+    pub lease: LeaseName,
     pub record: LeaderRecord,
 }
 
-/// A Berth in attacher or controller mode is preferred to a monitor. Each may read only its own
+impl Leader {
+    fn on(lease: &Lease) -> Option<Self> {
+        let (namespace, name) = (lease.metadata.namespace.as_ref()?, lease.metadata.name.as_ref()?);
+        let name = LeaseName::new(format!("{namespace}/{name}"));
+        Some(Self { identity: live_holder(lease), lease: name, record: LeaderRecord::on(lease)? })
+    }
+
+    pub(super) fn pod(&self) -> Option<(&str, &str)> {
+        self.record.installation.as_ref()?.pod.as_ref()?.split_once('/')
+    }
+}
+
+/// One that leads is preferred, and then one that attaches to a monitor. Each may read only its own
 /// Lease, so one refusal is not an error if the other Lease is held.
 pub(super) async fn leader(api: &Api, flags: &LeaseFlags) -> Result<Option<Leader>, Error> {
-    let mut refusal = None;
+    let (mut found, mut refusal) = (Vec::new(), None);
     for mode in [Mode::Controller, Mode::Monitor] {
-        match held(api, &flags.leader_elect_resource_namespace, flags.name_in(mode)).await {
-            Ok(Some((identity, lease))) => {
-                if let Some(record) = LeaderRecord::on(&lease) {
-                    return Ok(Some(Leader { identity, record }));
-                }
-            }
-            Ok(None) => {}
+        match get(api, flags.namespace(), flags.name_in(mode)).await {
+            Ok(lease) => found.extend(Leader::on(&lease).map(|leader| (leader, lease))),
             Err(error) => refusal = refusal.or(Some(error)),
         }
     }
-    refusal.map_or(Ok(None), Err)
+    let is_led = |found: &[(Leader, Lease)]| found.iter().any(|(it, _)| it.identity.is_some());
+    if !is_led(&found) && !flags.names_a_lease() {
+        let leader = |lease| {
+            let lease = serde_json::from_value(lease).ok()?;
+            Leader::on(&lease).map(|leader| (leader, lease))
+        };
+        // Only there: whoever owns another namespace could make a Lease that misleads.
+        let leases = format!("{GROUP}/namespaces/kube-system/leases");
+        found.extend(raw::list(api, &leases, Selector::All, leader).await.unwrap_or_default());
+    }
+    if let Some(refusal) = refusal.filter(|_| found.is_empty()) {
+        return Err(refusal);
+    }
+    let best = found.into_iter().max_by_key(|(it, lease)| {
+        let is_live = it.identity.is_some();
+        let renewed = lease.spec.as_ref().and_then(|it| it.renew_time.as_ref()).map(|it| it.0);
+        (is_live, is_live && it.record.policy.mode != Mode::Monitor, renewed)
+    });
+    Ok(best.map(|(leader, _)| leader))
 }
 
-/// A Lease and its holder, if the holder renewed it recently.
-pub(super) async fn held(
+/// The holder of a Lease, if it renewed it recently.
+pub(super) async fn holder(
     api: &Api,
     namespace: &str,
     name: &str,
-) -> Result<Option<(String, Lease)>, Error> {
-    let (namespace, name) = (escape(namespace), escape(name));
-    let path = format!("{GROUP}/namespaces/{namespace}/leases/{name}");
-    let lease: Lease = serde_json::from_value(raw::get(api, path).await?).unwrap_or_default();
-    Ok(live_holder(&lease).map(|holder| (holder, lease)))
+) -> Result<Option<String>, Error> {
+    Ok(live_holder(&get(api, namespace, name).await?))
+}
+
+async fn get(api: &Api, namespace: &str, name: &str) -> Result<Lease, Error> {
+    let path = format!("{GROUP}/namespaces/{}/leases/{}", escape(namespace), escape(name));
+    Ok(serde_json::from_value(raw::get(api, path).await?).unwrap_or_default())
 }
 
 /// Each namespace in which a Lease of this name is held, with the holder.

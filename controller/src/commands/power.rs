@@ -3,30 +3,77 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_provider::Provider;
-use berth_state::{Dialect, Inspection, MachineId, Power, Reading, Verdict, Wait};
+use berth_state::{Dialect, Inspection, MachineId, NodeName, PairReport, Power, Reading};
 
 use super::session::Session;
-use super::terminal::with_progress;
+use super::terminal::{age, with_progress};
+use crate::election::{PowerReading, PowerState};
 
 /// More than one, since a Node may still be Ready just after its machine was deleted.
 const OTHERS_PER_ACCOUNT: usize = 3;
 
-/// Gives the inspection the power state of each machine that a detach is waiting for.
-pub(super) async fn read_holders(session: &Session, inspection: &mut Inspection) {
-    let pairs = inspection.pairs();
-    for (driver, provider) in session.clouds() {
-        let held = pairs.iter().filter(|pair| {
-            pair.driver.as_ref() == Some(driver)
-                && matches!(
-                    pair.verdict,
-                    Verdict::Waiting(Wait::StillMounted(_) | Wait::OnFormerMachine(..))
-                )
-        });
-        let machines: BTreeSet<_> = held.filter_map(|pair| pair.machine.clone()).collect();
-        if !machines.is_empty() {
+/// A reading of the leader's that is older than this is no ground for advice.
+const TRUSTED_FOR_SECONDS: u64 = 60;
+
+/// By this command's own reads, or else by the leader's.
+pub(super) struct PowerStates {
+    own: BTreeMap<MachineId, PowerReading>,
+    leaders: BTreeMap<NodeName, PowerReading>,
+    now: u64,
+}
+
+impl PowerStates {
+    /// Reads the machines of these pairs. The inspection then plans with those that a detach waits for.
+    pub(super) async fn gather(
+        session: &Session,
+        inspection: &mut Inspection,
+        is_wanted: impl Fn(&PairReport) -> bool,
+    ) -> Self {
+        let (pairs, now) = (inspection.pairs(), session.clock.now().unix_seconds());
+        let mut leaders = session.findings().map(|it| it.power.clone()).unwrap_or_default();
+        leaders.retain(|_, it| now.saturating_sub(it.at) <= TRUSTED_FOR_SECONDS);
+        let mut own = BTreeMap::new();
+        for (driver, provider) in session.clouds() {
+            let wanted =
+                pairs.iter().filter(|it| it.driver.as_ref() == Some(driver) && is_wanted(it));
+            let machines: BTreeSet<_> = wanted.filter_map(|pair| pair.machine.clone()).collect();
+            if machines.is_empty() {
+                continue;
+            }
             let read = read_with_others(provider.as_ref(), inspection, machines);
             let readings = with_progress("Reading power states", read).await;
+            for (machine, reading) in &readings {
+                let state = PowerState::from(reading);
+                own.insert(
+                    machine.clone(),
+                    PowerReading { machine: machine.clone(), state, at: now },
+                );
+            }
             inspection.set_power(driver, readings);
+        }
+        Self { own, leaders, now }
+    }
+
+    pub(super) fn of(&self, pair: &PairReport) -> Option<&PowerReading> {
+        let recorded =
+            pair.attachment.as_ref().and_then(|(_, it)| Some(&it.record.as_ref()?.machine));
+        let machine = pair.machine.as_ref().or(recorded);
+        // The node may have another machine than the one that holds this disk.
+        let leaders = self
+            .leaders
+            .get(&pair.key.node)
+            .filter(|it| machine.is_none_or(|own| *own == it.machine));
+        machine.and_then(|it| self.own.get(it)).or(leaders)
+    }
+
+    pub(super) fn describe(&self, PowerReading { machine, state, at }: &PowerReading) -> String {
+        if self.own.contains_key(machine) {
+            format!("the machine {state}")
+        } else {
+            format!(
+                "the machine {state}, as the leader read {} ago",
+                age(self.now.saturating_sub(*at))
+            )
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Printing. Every piece of text passes through [`printable`], so none can carry a control code.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use berth_state::Device;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
@@ -20,6 +22,7 @@ pub(super) enum Tone {
 pub(super) struct Page {
     text: String,
     colour: bool,
+    pub is_wide: bool,
 }
 
 impl Page {
@@ -39,11 +42,38 @@ impl Page {
         self.text.push('\n');
     }
 
+    /// A heading with lines under it, or nothing if there are none.
+    pub(super) fn section(
+        &mut self,
+        tone: Tone,
+        heading: &str,
+        lines: impl Iterator<Item = impl Display>,
+    ) {
+        for (index, line) in lines.enumerate() {
+            if index == 0 {
+                self.gap();
+                self.line(tone, heading);
+            }
+            self.line(Tone::Plain, format!("  {line}"));
+        }
+    }
+
     pub(super) fn table<const N: usize>(
         &mut self,
         header: [&str; N],
         rows: impl IntoIterator<Item = (Tone, [String; N])>,
     ) {
+        self.table_with_wide(header, &[], rows);
+    }
+
+    /// The columns in `wide` are shown only with `-o wide`.
+    pub(super) fn table_with_wide<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        wide: &[&str],
+        rows: impl IntoIterator<Item = (Tone, [String; N])>,
+    ) {
+        let is_shown = header.map(|column| self.is_wide || !wide.contains(&column));
         let rows: Vec<_> =
             [(Tone::Plain, header.map(str::to_owned))].into_iter().chain(rows).collect();
         let width = |column: usize| {
@@ -54,6 +84,8 @@ impl Page {
             let padded = cells
                 .iter()
                 .zip(widths)
+                .zip(is_shown)
+                .filter_map(|(cell, is_shown)| is_shown.then_some(cell))
                 .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.chars().count())));
             self.line(*tone, padded.collect::<Vec<_>>().join("  "));
         }
@@ -65,18 +97,32 @@ pub(super) fn print<T: Serialize>(
     value: &T,
     as_text: fn(&T, &mut Page),
 ) -> anyhow::Result<()> {
-    let mut page = Page { text: String::new(), colour: wants_colour(&io::stdout()) };
-    match output {
-        Output::Text => as_text(value, &mut page),
-        // JSON escapes the low control codes itself, and not the high ones.
-        Output::Json => {
-            page.colour = false;
-            serde_json::to_string_pretty(value)?
-                .lines()
-                .for_each(|line| page.line(Tone::Plain, line));
+    write(render(output, value, as_text, wants_colour(&io::stdout()))?.as_bytes())
+}
+
+pub(super) fn render<T: Serialize>(
+    output: Output,
+    value: &T,
+    as_text: fn(&T, &mut Page),
+    colour: bool,
+) -> anyhow::Result<String> {
+    let mut page = Page { text: String::new(), colour, is_wide: output == Output::Wide };
+    // These escape the low control codes themselves, and not the high ones.
+    let text = match output {
+        Output::Json => serde_json::to_string_pretty(value)?,
+        Output::Yaml => serde_saphyr::to_string(&serde_json::to_value(value)?)?,
+        Output::Text | Output::Wide => {
+            as_text(value, &mut page);
+            String::new()
         }
-    }
-    write(page.text.as_bytes())
+    };
+    text.lines().for_each(|line| page.line(Tone::Plain, line));
+    Ok(page.text)
+}
+
+/// One line at once, for a command that reports as it goes.
+pub(super) fn say(line: impl AsRef<str>) -> anyhow::Result<()> {
+    write(format!("{}\n", printable(line.as_ref())).as_bytes())
 }
 
 /// It is not an error if a reader such as `head` closes the pipe early.
@@ -104,6 +150,11 @@ pub(super) async fn with_progress<T>(doing: &str, work: impl Future<Output = T>)
     }
 }
 
+pub(super) fn place(device: &Device) -> String {
+    let is_lun = device.as_str().parse::<u32>().is_ok();
+    if is_lun { format!("LUN {device}") } else { device.to_string() }
+}
+
 pub(super) fn age(seconds: u64) -> String {
     match seconds {
         ..120 => format!("{seconds}s"),
@@ -120,7 +171,7 @@ mod tests {
     #[test]
     fn only_berths_own_colour_reaches_the_terminal() {
         let render = |colour| {
-            let mut page = Page { text: String::new(), colour };
+            let mut page = Page { text: String::new(), colour, is_wide: false };
             page.table(["A", "B"], [(Tone::Bad, ["x\x1b[2J".into(), "y\n".into()])]);
             page.text
         };

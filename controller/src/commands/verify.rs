@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_state::{Drift, NodeName};
+use berth_state::{Drift, NodeName, Verdict};
 use serde::Serialize;
 
 use super::CANNOT_TELL;
@@ -16,6 +16,7 @@ struct Report {
     result: Conclusion,
     drivers: BTreeMap<String, Counts>,
     disagreements: Vec<Disagreement>,
+    unchecked: Vec<Unchecked>,
     /// What kept volumes from being checked.
     obstacles: Vec<String>,
 }
@@ -45,10 +46,17 @@ struct Disagreement {
     message: String,
 }
 
+#[derive(Serialize)]
+struct Unchecked {
+    volume: String,
+    node: NodeName,
+    cause: String,
+}
+
 pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
     let session = Session::open(flags).await?;
     let inspection = session.inspect().await?;
-    let namespace = flags.namespace.as_deref();
+    let namespace = flags.namespace();
     let mut pairs = inspection.pairs();
     pairs.retain(|pair| {
         (pair.attachment.is_some() || pair.listed)
@@ -69,12 +77,28 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
                 if let Some(Answer::Unknown(failure)) = answer {
                     report.obstacles.push(failure.to_string());
                 }
-                report.drivers.entry(driver).or_default().unchecked += 1;
+                let cause = match (answer, &pair.verdict, session.leaders_disagreement(pair)) {
+                    (Some(Answer::Unknown(_)), ..) => "the cloud could not be asked".into(),
+                    (Some(_), Verdict::Waiting(wait), _) => wait.to_string(),
+                    (Some(_), ..) => "an attach or detach is unfinished".into(),
+                    (None, _, Some(it)) => {
+                        format!("no cloud was asked, but the leader found that {}", it.message)
+                    }
+                    (None, ..) => "no cloud was asked about it".into(),
+                };
+                report.skip(
+                    driver,
+                    Unchecked { volume: pair.title.clone(), node: pair.key.node.clone(), cause },
+                );
             }
         }
     }
-    for (_, unidentified) in inspection.strays().filter(|_| namespace.is_none()) {
-        report.drivers.entry(unidentified.driver.to_string()).or_default().unchecked += 1;
+    for (name, it) in inspection.strays().filter(|_| namespace.is_none()) {
+        let cause = "this VolumeAttachment matches no known volume".into();
+        report.skip(
+            it.driver.to_string(),
+            Unchecked { volume: name.to_string(), node: it.node.clone(), cause },
+        );
     }
     for it in comparison
         .dangling
@@ -94,6 +118,7 @@ pub(crate) async fn run(flags: &QueryFlags) -> anyhow::Result<u8> {
 
     terminal::print(flags.output, &report, Report::as_text)?;
     Ok(match report.result {
+        Conclusion::Agree if flags.strict && !report.unchecked.is_empty() => CANNOT_TELL,
         Conclusion::Agree => 0,
         Conclusion::Differ => 1,
         Conclusion::Unknown => CANNOT_TELL,
@@ -111,6 +136,11 @@ impl Report {
             kind: drift.label(),
             message: drift.to_string(),
         });
+    }
+
+    fn skip(&mut self, driver: String, volume: Unchecked) {
+        self.drivers.entry(driver).or_default().unchecked += 1;
+        self.unchecked.push(volume);
     }
 
     fn conclude(&mut self, no_cloud: bool) {
@@ -148,10 +178,24 @@ impl Report {
         for it in &self.disagreements {
             page.line(Tone::Bad, format!("{} on {}: {}", it.volume, it.node, it.message));
         }
+        for it in &self.unchecked {
+            page.line(
+                Tone::Doubtful,
+                format!("{} on {} was not checked: {}", it.volume, it.node, it.cause),
+            );
+        }
         for obstacle in &self.obstacles {
             page.line(Tone::Doubtful, obstacle);
         }
         match self.result {
+            Conclusion::Agree if !self.unchecked.is_empty() => {
+                let checked: usize = self.drivers.values().map(|it| it.checked).sum();
+                let all = checked + self.unchecked.len();
+                let line = format!(
+                    "Only {checked} of {all} volumes were checked. On those, cluster and cloud agree."
+                );
+                page.line(Tone::Doubtful, line)
+            }
             Conclusion::Agree => page.line(Tone::Good, "Cluster and cloud agree."),
             Conclusion::Differ => page.line(Tone::Bad, "Cluster and cloud differ."),
             Conclusion::Unknown => {

@@ -1,9 +1,13 @@
 //! What only the leader knows, left on its Lease for the next leader and the one-shot commands.
 
+use std::collections::BTreeMap;
+
 use berth_state::recovery::{Restarts, Settings};
-use berth_state::{ForcedNodes, Policy};
+use berth_state::{DriverName, ForcedNodes, Policy};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
+
+use super::Findings;
 
 const ANNOTATION: &str = "berth/leader";
 
@@ -16,6 +20,22 @@ pub(crate) struct LeaderRecord {
     pub recovery: Option<Settings>,
     #[serde(flatten)]
     pub counted: Counted,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub installation: Option<Installation>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub findings: Findings,
+}
+
+/// What the commands need to know of the leader's flags. It holds no endpoint and no credential.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Installation {
+    pub version: String,
+    /// `NAMESPACE/NAME`
+    pub pod: Option<String>,
+    pub http_port: Option<u16>,
+    /// The namespace of each served driver's stock attacher Lease.
+    pub drivers: BTreeMap<DriverName, String>,
 }
 
 /// What counts against a limit, so that a new leader does not start the limits afresh.
@@ -27,13 +47,19 @@ pub(crate) struct Counted {
     pub restarts: Restarts,
 }
 
-fn is_default(restarts: &Restarts) -> bool {
-    *restarts == Restarts::default()
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl LeaderRecord {
     pub(crate) fn on(lease: &Lease) -> Option<Self> {
         serde_json::from_str(lease.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()
+    }
+
+    /// Takes over what the last leader counted, and the outages that it had begun to follow.
+    pub(super) fn inherit(&mut self, last: Self) {
+        self.counted = last.counted;
+        self.findings = Findings { outages: last.findings.outages, ..Findings::default() };
     }
 
     pub(super) fn store_on(&self, lease: &mut Lease) {
@@ -78,6 +104,23 @@ mod tests {
         assert_eq!([&opened["recovery"], &opened["restarts"]], [&recovery, &restarts]);
     }
 
+    #[test]
+    fn the_stored_findings_open_whole() {
+        let installation = serde_json::json!({
+            "version": "0.1.0", "pod": "berth/berth-0", "httpPort": 8080, "drivers": {"d": "ns"},
+        });
+        let findings = serde_json::json!({
+            "verified": {"d": 5, "e": null},
+            "disagreements": [{"volume": "pv", "node": "n1", "kind": "moved", "message": "text"}],
+            "power": {"n1": {"machine": "i-1", "state": "stopped", "at": 6}},
+            "outages": {"pv": {"cause": "node-down", "node": "n1", "since": 4}},
+            "omitted": 3,
+        });
+        let stored = serde_json::json!({"installation": installation, "findings": findings});
+        let opened = serde_json::json!(serde_json::from_value::<LeaderRecord>(stored).unwrap());
+        assert_eq!([&opened["installation"], &opened["findings"]], [&installation, &findings]);
+    }
+
     fn records() -> impl Strategy<Value = LeaderRecord> {
         let nodes = || btree_map(".{0,8}".prop_map(NodeName::new), any::<u64>(), 0..3);
         (any::<(bool, usize)>(), nodes(), nodes()).prop_map(
@@ -89,6 +132,7 @@ mod tests {
                     forced: ForcedNodes { fenced, timed_out },
                     ..Counted::default()
                 },
+                ..LeaderRecord::default()
             },
         )
     }

@@ -149,7 +149,10 @@ impl Lease {
         // One that an earlier holder left would let that installation take the lease from this one.
         annotations.remove(FOLLOWS_ANNOTATION);
         annotations.extend(self.follows.clone().map(|main| (FOLLOWS_ANNOTATION.into(), main)));
-        if let Some(record) = &self.record {
+        if let Some(record) = &mut self.record {
+            if !renewing {
+                record.inherit(LeaderRecord::on(&lease).unwrap_or_default());
+            }
             record.store_on(&mut lease);
         }
         let now = MicroTime(k8s_openapi::jiff::Timestamp::now());

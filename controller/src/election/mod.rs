@@ -2,14 +2,14 @@
 
 mod authority;
 mod complaints;
+mod findings;
 mod leader_record;
 mod lease;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_state::recovery::{self, Settings};
-use berth_state::{DriverName, Event, Mode, Policy};
+use berth_state::{DriverName, Event, Mode, recovery};
 use futures::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -23,7 +23,8 @@ use crate::cluster::keys;
 use crate::cluster::messages::Message;
 
 pub(crate) use authority::Authority;
-pub(crate) use leader_record::{Counted, LeaderRecord};
+pub(crate) use findings::{Disagreement, Findings, PowerReading, PowerState, StoredOutage};
+pub(crate) use leader_record::{Counted, Installation, LeaderRecord};
 pub(crate) use lease::IDENTITY_PREFIX;
 
 /// A standby looks at least this often, so that it takes a released lease within seconds.
@@ -32,8 +33,8 @@ const STANDBY_POLL: Duration = Duration::from_millis(500);
 pub(crate) struct Elector {
     authority: Arc<Authority>,
     flags: ElectionFlags,
-    policy: Policy,
-    recovery: Settings,
+    /// Its parts that do not change.
+    record: LeaderRecord,
     main: Lease,
     /// The driver whose stock lease is the main one.
     drop_in_for: Option<DriverName>,
@@ -52,8 +53,7 @@ impl Elector {
     pub(crate) fn new(
         api: &Api,
         flags: &ElectionFlags,
-        policy: &Policy,
-        recovery: &Settings,
+        record: LeaderRecord,
         drivers: Vec<DriverName>,
         authority: Arc<Authority>,
     ) -> Self {
@@ -65,21 +65,15 @@ impl Elector {
             duration: flags.leader_elect_lease_duration,
             request_timeout: flags.leader_elect_renew_deadline / 2,
         };
-        let (mode, leases) = (policy.mode, &flags.leases);
+        let (mode, leases) = (record.policy.mode, &flags.leases);
         let name = leases.name_in(mode);
-        let main = Lease::new(
-            api.clone(),
-            &leases.leader_elect_resource_namespace,
-            name,
-            terms.clone(),
-            None,
-        );
+        let main = Lease::new(api.clone(), leases.namespace(), name, terms.clone(), None);
         // Longer, so that after a kill the next leader has it before the stock attacher could.
         let terms = Terms { duration: terms.duration * 2, ..terms };
         let drivers = drivers.into_iter().filter(|_| mode != Mode::Monitor).map(|driver| {
             let lease = Lease::new(
                 api.clone(),
-                leases.attacher_lease_namespace.of(&driver),
+                leases.namespace_of(&driver),
                 &keys::attacher_lease(&driver),
                 terms.clone(),
                 Some(&main),
@@ -92,8 +86,7 @@ impl Elector {
             drop_in_for: None,
             authority,
             flags: flags.clone(),
-            policy: policy.clone(),
-            recovery: recovery.clone(),
+            record,
             complaints: Complaints::default(),
         }
     }
@@ -114,6 +107,7 @@ impl Elector {
         events: &mpsc::Sender<Message>,
         tried: &watch::Sender<bool>,
         counted: &watch::Receiver<Counted>,
+        findings: &watch::Receiver<Findings>,
     ) {
         for driver in &mut self.drivers {
             driver.held = !self.flags.leader_elect;
@@ -133,10 +127,11 @@ impl Elector {
             tried.send_replace(true);
             return std::future::pending().await;
         }
-        self.main.record = None;
+        self.post(Counted::default(), Findings::default());
         let mut renewed = self.campaign(tried).await;
-        let earlier = self.main.stored_record().map(|record| record.counted).unwrap_or_default();
-        self.post(earlier.clone());
+        let LeaderRecord { counted: earlier, findings: found, .. } =
+            self.main.stored_record().unwrap_or_default();
+        let _ = events.send(Message::OutagesEarlier(found.outages)).await;
         let _ = events.send(Event::ForcedEarlier(earlier.forced).into()).await;
         let _ = events
             .send(Message::Recovery(recovery::Input::RestartedEarlier(earlier.restarts)))
@@ -149,7 +144,7 @@ impl Elector {
             timeout_at(renewed + self.flags.leader_elect_renew_deadline, self.renew(renewed)).await
         {
             renewed = at;
-            self.post(counted.borrow().clone());
+            self.post(counted.borrow().clone(), findings.borrow().clone());
             self.hold_driver_leases(events).await;
         }
         self.authority.revoke();
@@ -166,9 +161,8 @@ impl Elector {
         }
     }
 
-    fn post(&mut self, counted: Counted) {
-        let (policy, recovery) = (self.policy.clone(), Some(self.recovery.clone()));
-        let record = LeaderRecord { policy, recovery, counted };
+    fn post(&mut self, counted: Counted, findings: Findings) {
+        let record = LeaderRecord { counted, findings, ..self.record.clone() };
         self.main.record = self.drop_in_for.is_none().then_some(record);
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_state::{Direction, DriverName, Role, Summary, recovery};
+use berth_state::{Direction, DriverName, Role, Summary, WaitSummary, recovery};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -15,15 +15,19 @@ const STUCK_AFTER: Duration = Duration::from_secs(30);
 /// that one reason cannot hide another.
 const MAX_STUCK_SERIES: usize = 20;
 
-struct Gauges(Family<Labels, Gauge>);
+pub(super) struct Gauges(pub Family<Labels, Gauge>);
 
 impl Gauges {
-    fn add<const N: usize>(&self, pairs: [(&'static str, &str); N], value: impl TryInto<i64>) {
+    pub(super) fn add<const N: usize>(
+        &self,
+        pairs: [(&'static str, &str); N],
+        value: impl TryInto<i64>,
+    ) {
         self.0.get_or_create(&labels(pairs)).inc_by(value.try_into().unwrap_or(i64::MAX));
     }
 
     /// Ages are not summed. If several have the same labels, the greatest is used.
-    fn age<const N: usize>(&self, pairs: [(&'static str, &str); N], age: Duration) {
+    pub(super) fn age<const N: usize>(&self, pairs: [(&'static str, &str); N], age: Duration) {
         let gauge = self.0.get_or_create(&labels(pairs));
         gauge.set(gauge.get().max(age.as_secs().try_into().unwrap_or(i64::MAX)));
     }
@@ -92,19 +96,12 @@ pub(super) fn of(
     let waiting = family("berth_waiting_volumes", "Volumes that wait, by reason");
     let stuck =
         family("berth_stuck_operation_seconds", "Age of the oldest operations that have not ended");
-    let mut ranks = std::collections::HashMap::<&str, usize>::new();
     for it in &summary.waits {
-        let rank = ranks.entry(it.wait.label()).or_default();
-        *rank += 1;
-        let operation = if it.direction == Direction::Attach { "attach" } else { "detach" };
-        let (operation, reason) = (("operation", operation), ("reason", it.wait.label()));
-        waiting.add([operation, reason], 1);
-        if it.age >= STUCK_AFTER && *rank <= MAX_STUCK_SERIES {
-            stuck.age(
-                [("volume", &it.volume), ("node", it.node.as_str()), operation, reason],
-                it.age,
-            );
-        }
+        waiting.add([operation_of(it), ("reason", it.wait.label())], 1);
+    }
+    for it in stuck_operations(summary) {
+        let (node, reason) = (("node", it.node.as_str()), ("reason", it.wait.label()));
+        stuck.age([("volume", &it.volume), node, operation_of(it), reason], it.age);
     }
 
     let leased = family(
@@ -132,6 +129,19 @@ pub(super) fn of(
         dangling.add(driver, cloud.dangling_volumes);
     }
     registry
+}
+
+pub(super) fn stuck_operations(summary: &Summary) -> impl Iterator<Item = &WaitSummary> {
+    let mut ranks = std::collections::HashMap::<&str, usize>::new();
+    summary.waits.iter().filter(move |it| {
+        let rank = ranks.entry(it.wait.label()).or_default();
+        *rank += 1;
+        it.age >= STUCK_AFTER && *rank <= MAX_STUCK_SERIES
+    })
+}
+
+fn operation_of(wait: &WaitSummary) -> (&'static str, &'static str) {
+    ("operation", if wait.direction == Direction::Attach { "attach" } else { "detach" })
 }
 
 pub(super) fn of_recovery(summary: &recovery::Summary) -> Registry {

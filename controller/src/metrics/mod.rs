@@ -1,20 +1,24 @@
 //! Counters and histograms. Names without the prefix `berth_` are the stock programs' own.
 
 mod gauges;
+mod troubles;
 
 use std::fmt;
 use std::time::Duration;
 
 use berth_provider::CallResult;
 use berth_state::recovery::{self, Note};
-use berth_state::{Direction, DriverName, Measurement, Summary};
+use berth_state::{
+    Direction, Drift, DriverName, Force, Happened, Incident, Measurement, OutageCause, Summary,
+};
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::family::{Family, MetricConstructor};
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+pub(crate) use self::troubles::Troubles;
 use crate::cluster::contact::Contacts;
 use crate::logging::shortened;
 
@@ -24,17 +28,23 @@ type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 const STOCK_BUCKETS: [f64; 13] =
     [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
 
+const OUTAGE_BUCKETS: [f64; 10] =
+    [5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0];
+
 /// What the gauges show.
 #[derive(Default)]
 pub(crate) struct Summaries {
     pub engine: Summary,
     pub recovery: recovery::Summary,
+    pub troubles: Troubles,
 }
 
 pub(crate) struct Metrics {
     registry: Registry,
     operations: Histograms,
     csi_calls: Histograms,
+    outages: Histograms,
+    clouds_up: Family<Labels, Gauge>,
     verified_drivers: Family<Labels, Gauge>,
     /// A gauge, because a counter's name would gain the suffix `_total`, which the stock name lacks.
     forced_detaches: Family<Labels, Gauge>,
@@ -61,21 +71,27 @@ impl Default for Metrics {
             "Time of calls to the CSI driver",
             csi_calls.clone(),
         );
-        let recovery_acts: Family<Labels, Counter> =
-            register(&mut registry, "berth_recovery_acts", "What recovery has done");
-        // An alert on an increase would miss the first act of a counter that starts at 1.
-        Note::ACTS
-            .into_iter()
-            .for_each(|act| drop(recovery_acts.get_or_create(&labels([("act", act)]))));
-        Self {
+        let outages = Histograms::new_with_constructor(|| Histogram::new(OUTAGE_BUCKETS));
+        registry.register(
+            "berth_outage_duration_seconds",
+            "Time for which a pod needed a volume and could not use it",
+            outages.clone(),
+        );
+        let metrics = Self {
             operations,
             csi_calls,
+            outages,
+            clouds_up: register(
+                &mut registry,
+                "berth_cloud_up",
+                "0 while the first read of a cloud, or on the leader the last verification, fails",
+            ),
             verified_drivers: register(
                 &mut registry,
                 "berth_driver_verified",
                 "0 for a driver that cannot list where its volumes are, so that they are not verified",
             ),
-            recovery_acts,
+            recovery_acts: register(&mut registry, "berth_recovery_acts", "What recovery has done"),
             forced_detaches: register(
                 &mut registry,
                 "attach_detach_controller_attachdetach_controller_forced_detaches",
@@ -103,11 +119,34 @@ impl Default for Metrics {
                 "Kubernetes events that did not fit the queue",
             ),
             registry,
-        }
+        };
+        start_at_zero(&metrics.recovery_acts, Note::ACTS.map(|it| [("act", it)]));
+        start_at_zero(&metrics.forced_detaches, Force::ALL.map(|it| [("reason", it.label())]));
+        start_at_zero(&metrics.outages, OutageCause::ALL.map(|it| [("cause", it.label())]));
+        metrics
     }
 }
 
+/// `increase()` misses the first step of a series that starts at 1.
+fn start_at_zero<'a, M, C: MetricConstructor<M>, const N: usize>(
+    family: &Family<Labels, M, C>,
+    series: impl IntoIterator<Item = [(&'static str, &'a str); N]>,
+) {
+    series.into_iter().for_each(|pairs| drop(family.get_or_create(&labels(pairs))));
+}
+
 impl Metrics {
+    pub(crate) fn record_incident(&self, incident: &Incident) {
+        if let Happened::OutageEnded(outage, length) = &incident.what {
+            let labels = labels([("cause", outage.cause.label())]);
+            self.outages.get_or_create(&labels).observe(length.as_secs_f64());
+        }
+    }
+
+    pub(crate) fn record_cloud_up(&self, driver: &DriverName, is_up: bool) {
+        self.clouds_up.get_or_create(&labels([("driver", driver.as_str())])).set(is_up.into());
+    }
+
     pub(crate) fn record(&self, measurement: &Measurement) {
         match measurement {
             Measurement::Operation { volume, direction, succeeded, took, .. } => {
@@ -118,6 +157,7 @@ impl Metrics {
                     .observe(took.as_secs_f64());
             }
             Measurement::Sweep { driver, failure, took } => {
+                self.record_cloud_up(driver, failure.is_none());
                 let plugin = format!("kubernetes.io/csi:{driver}");
                 self.operation(&plugin, "verify_volumes_are_attached", failure.is_none(), false)
                     .observe(took.as_secs_f64());
@@ -157,9 +197,10 @@ impl Metrics {
             CallResult::Failed => "failure",
             CallResult::Throttled { .. } | CallResult::ResourceThrottled => "throttled",
         };
-        self.cloud_calls
-            .get_or_create(&labels([("cloud", cloud), ("call", call), ("result", result)]))
-            .inc();
+        let series = |result| [("cloud", cloud), ("call", call), ("result", result)];
+        if self.cloud_calls.get_or_create(&labels(series(result))).inc() == 0 {
+            start_at_zero(&self.cloud_calls, ["success", "failure", "throttled"].map(series));
+        }
     }
 
     pub(crate) fn record_csi_call(
@@ -178,8 +219,10 @@ impl Metrics {
     }
 
     pub(crate) fn record_driver(&self, driver: &DriverName, is_verified: bool) {
-        let labels = labels([("driver", driver.as_str())]);
-        self.verified_drivers.get_or_create(&labels).set(is_verified.into());
+        let driver = ("driver", driver.as_str());
+        self.verified_drivers.get_or_create(&labels([driver])).set(is_verified.into());
+        start_at_zero(&self.repairs, [[driver]]);
+        start_at_zero(&self.disagreements, Drift::LABELS.map(|kind| [driver, ("kind", kind)]));
     }
 
     pub(crate) fn record_recovery(&self, note: &Note) {
@@ -205,6 +248,7 @@ impl Metrics {
         };
         encode_registry(&mut text, &gauges::of(&summaries.engine, contacts, is_verified))?;
         encode_registry(&mut text, &gauges::of_recovery(&summaries.recovery))?;
+        encode_registry(&mut text, &summaries.troubles.gauges())?;
         encode_eof(&mut text)?;
         Ok(text)
     }
@@ -238,8 +282,21 @@ mod tests {
     }
 
     #[test]
-    fn the_counter_of_each_act_of_recovery_starts_at_zero() {
-        assert!(scrape(Vec::new()).contains("berth_recovery_acts_total{act=\"power-off\"} 0"));
+    fn counters_start_at_zero() {
+        let metrics = Metrics::default();
+        metrics.record_driver(&"d".into(), true);
+        metrics.record_call("aws", "Describe", CallResult::Succeeded);
+        let text = metrics.encode(&Summaries::default(), &Contacts::default()).unwrap();
+        for series in [
+            r#"berth_recovery_acts_total{act="power-off"} 0"#,
+            r#"berth_repairs_total{driver="d"} 0"#,
+            r#"berth_disagreements_total{driver="d",kind="not-attached"} 0"#,
+            r#"forced_detaches{reason="annotation"} 0"#,
+            r#"berth_outage_duration_seconds_count{cause="node-down"} 0"#,
+            r#"berth_cloud_calls_total{cloud="aws",call="Describe",result="throttled"} 0"#,
+        ] {
+            assert!(text.contains(series), "{series} is not in {text}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! `berth run`: joins the engine to the cluster and the clouds.
 
+mod clouds;
 mod providers;
 mod term;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
+use berth_state::Mode;
 use http::StatusCode;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -20,9 +22,11 @@ use crate::cluster::api::{self, Api, REQUEST_TIMEOUT, Request};
 use crate::cluster::config;
 use crate::cluster::contact::Contacts;
 use crate::cluster::requests::Requests;
-use crate::election::{Authority, Elector};
-use crate::http::Probe;
+use crate::cluster::stock::{self, StockController};
+use crate::election::{Authority, Elector, Installation, LeaderRecord};
+use crate::http::{Probe, Sources};
 use crate::logging;
+use crate::logins::Logins;
 use crate::metrics::Metrics;
 
 const BETWEEN_STARTS: Duration = Duration::from_secs(10);
@@ -38,14 +42,9 @@ pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
     };
 
     let Requests { api, authority } = &term.requests;
-    let mut elector = Elector::new(
-        api,
-        &flags.election,
-        &term.policy,
-        &term.recovery,
-        term.providers.drivers(),
-        authority.clone(),
-    );
+    let record = leader_record(&flags, &term);
+    let mut elector =
+        Elector::new(api, &flags.election, record, term.providers.drivers(), authority.clone());
     if term.is_drop_in {
         elector.take_only_the_drivers_lease();
         info!("{WITH_MORE_RIGHTS}");
@@ -56,6 +55,10 @@ pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
         clouds = flags.clouds.enabled().join(","),
         "starting"
     );
+
+    if term.policy.mode == Mode::Controller {
+        tokio::spawn(warn_of_the_stock_controller(api.clone()));
+    }
 
     let result = {
         let mut terms = std::pin::pin!(async {
@@ -79,6 +82,37 @@ pub(crate) async fn run(flags: RunFlags) -> anyhow::Result<()> {
     result
 }
 
+fn leader_record(flags: &RunFlags, term: &Term) -> LeaderRecord {
+    let variable = |name| std::env::var(name).ok();
+    let pod = variable("POD_NAMESPACE").zip(variable("POD_NAME"));
+    let with_namespace = |driver| {
+        let namespace = flags.election.leases.namespace_of(&driver).to_owned();
+        (driver, namespace)
+    };
+    let installation = Installation {
+        version: env!("CARGO_PKG_VERSION").into(),
+        pod: pod.map(|(namespace, name)| format!("{namespace}/{name}")),
+        http_port: flags.process.http_endpoint.map(|address| address.port()),
+        drivers: term.providers.drivers().into_iter().map(with_namespace).collect(),
+    };
+    LeaderRecord {
+        policy: term.policy.clone(),
+        recovery: Some(term.recovery.clone()),
+        installation: Some(installation),
+        ..LeaderRecord::default()
+    }
+}
+
+/// This does not refuse to run, since the pod of a control plane node that is gone shows old flags.
+async fn warn_of_the_stock_controller(api: Api) {
+    if let Ok(StockController::On(pods)) = stock::controller(&api).await {
+        tracing::warn!(
+            pods = logging::shortened(pods.join(",")),
+            "the stock attach/detach controller is on, and both it and Berth will attach disks; turn it off, or use --mode=attacher"
+        );
+    }
+}
+
 /// With `--keep-trying` not even a bad flag ends the process.
 pub(crate) async fn idle_after(error: &clap::Error) -> ExitCode {
     let _ = error.print();
@@ -88,7 +122,7 @@ pub(crate) async fn idle_after(error: &clap::Error) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub(crate) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
@@ -120,15 +154,23 @@ async fn prepare(flags: &RunFlags, probes: &mpsc::Sender<Probe>) -> anyhow::Resu
     let providers =
         Providers::connect(&flags.clouds, policy.mode, &api, &authority, &metrics).await?;
     let contacts = Arc::new(Contacts::default());
+    let logins = Arc::new(Logins::of(providers.clouds()));
     if let Some(address) = flags.process.http_endpoint {
-        let drop_in = flags.drop_in.as_ref();
-        crate::http::serve(address, drop_in, probes.clone(), metrics.clone(), contacts.clone())
-            .await?;
+        let sources = Sources {
+            probes: probes.clone(),
+            metrics: metrics.clone(),
+            contacts: contacts.clone(),
+            logins: logins.clone(),
+            is_strict: flags.process.strict_readiness,
+        };
+        crate::http::serve(address, flags.drop_in.as_ref(), sources).await?;
     }
     Ok(Term {
         policy,
         is_drop_in: flags.drop_in.is_some(),
+        keeps_history: flags.election.leader_elect && flags.drop_in.is_none(),
         recovery,
+        logins,
         requests: Requests { api, authority },
         providers,
         metrics,

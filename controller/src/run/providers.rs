@@ -109,6 +109,12 @@ impl Providers {
         self.0.keys().cloned().collect()
     }
 
+    /// The drivers whose providers log in to a cloud.
+    pub(super) fn clouds(&self) -> impl Iterator<Item = DriverName> {
+        let clouds = self.0.iter().filter(|(_, it)| it.dialect().capabilities().knows_machines);
+        clouds.map(|(driver, _)| driver.clone())
+    }
+
     pub(super) fn dialects(&self) -> impl Iterator<Item = Arc<dyn Dialect>> {
         self.0.values().map(|provider| provider.dialect())
     }

@@ -62,6 +62,7 @@ pub(crate) struct Touched {
     pub pairs: Vec<PairKey>,
     /// Those that the pod did not want before.
     pub joined: Vec<PairKey>,
+    pub left: Vec<(PairKey, NamespacedName)>,
     /// A node on which the set of unresolved volumes may have changed.
     pub nodes: Vec<NodeName>,
 }
@@ -287,6 +288,7 @@ impl Desired {
                     self.wants.remove(&key);
                 }
             }
+            touched.left.push((key.clone(), ended.pod.name.clone()));
             touched.pairs.push(key);
         }
         if !ended.problems.is_empty() {

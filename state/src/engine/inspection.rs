@@ -1,7 +1,7 @@
 //! A read-only engine, for commands that look at a cluster once and change nothing. Their reasons
 //! come from the same plan that the controller follows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Engine, discovery, refresh};
@@ -10,10 +10,11 @@ use crate::clock::Clock;
 use crate::duties::Duties;
 use crate::model::{
     Attachment, AttachmentName, Claim, Device, Dialect, Direction, DiskId, DriverName, Event,
-    MachineId, NamespacedName, Node, NodeName, PairKey, PersistentVolume, PodRef, PodVolume,
-    Policy, Power, PvName, Reading, Time, Uid, Unresolved, Unserved, Volume, Wait,
+    MachineId, NamespacedName, Node, NodeName, Override, PairKey, PersistentVolume, PodRef,
+    PodVolume, Policy, Power, PvName, Reading, Time, Uid, Unresolved, Unserved, Volume, Wait,
 };
 use crate::plan::{Reason, Step, View, plan};
+use crate::report::overrides;
 use crate::world::World;
 
 pub struct Inspection(World);
@@ -166,6 +167,14 @@ impl Inspection {
 
     pub fn machines(&self, driver: &DriverName) -> Vec<MachineId> {
         self.0.machines(driver)
+    }
+
+    pub fn overrides(&self) -> BTreeSet<Override> {
+        overrides::all(&self.0)
+    }
+
+    pub fn attachment_uid(&self, name: &AttachmentName) -> Option<&Uid> {
+        self.0.attachments.uid(name)
     }
 
     /// VolumeAttachments that match no known volume.

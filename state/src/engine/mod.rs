@@ -5,6 +5,7 @@ mod discovery;
 mod findings;
 #[cfg(feature = "fingerprint")]
 pub(crate) mod fingerprint;
+mod history;
 mod inspection;
 mod leadership;
 mod nodes;

@@ -180,6 +180,7 @@ impl Engine {
         let (view, now) = (View::new(world, key).filter(View::is_verified)?, world.now);
         let (age, is_bound) = (age_of_read(&view, started)?, view.pair.binding().is_some());
         let (expected, knows_machine) = (view.pair.cloud.device().cloned(), view.knows_machine());
+        let is_only_monitored = view.is_only_monitored();
         let next_read = now + poll_interval(now.since(view.pair.work.since().unwrap_or(now)));
         world.pairs.update(key, |pair| pair.on_location(location, age, next_read, now));
         let location = location.filter(|_| age != ReadAge::Overtaken)?;
@@ -198,7 +199,7 @@ impl Engine {
             Location::Elsewhere(_) => found_absent(world, queue, key),
             Location::Changing => {}
         }
-        if !world.duties.attaches && !agrees {
+        if is_only_monitored && !agrees {
             // The stock programs may have begun a detach that the watch has yet to show.
             world.pairs.update(key, |pair| pair.write.require_read());
         } else if let Finding::Differs(drift) = finding {

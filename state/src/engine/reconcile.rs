@@ -230,6 +230,7 @@ impl Engine {
             self.queue.add(Item::Pv(pv.clone()));
         }
         self.world.pairs.remove(key, &self.world.clouds);
+        self.reporter.incidents.iter_mut().for_each(|it| it.on_pair_forgotten(key, self.world.now));
         self.queue.add(Item::Node(key.node.clone()));
     }
 

@@ -23,6 +23,11 @@ impl Engine {
                 );
                 self.queue.add(Item::Wanted(key));
             }
+            if let Some(incidents) = &mut self.reporter.incidents {
+                let known =
+                    touched.left.into_iter().filter(|it| self.world.pairs.get(&it.0).is_some());
+                known.for_each(|(key, pod)| incidents.on_pod_left(key, pod));
+            }
             self.queue.add_pairs(&touched.pairs);
             for node in &touched.nodes {
                 self.queue.add_for_node(&self.world, node);

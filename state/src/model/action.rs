@@ -106,6 +106,9 @@ pub enum Force {
 }
 
 impl Force {
+    pub const ALL: [Self; 4] =
+        [Self::MachineStopped, Self::OutOfService, Self::Timeout, Self::Annotation];
+
     pub fn label(self) -> &'static str {
         match self {
             Self::MachineStopped => "machine-stopped",

@@ -50,6 +50,9 @@ pub enum Drift {
 }
 
 impl Drift {
+    /// So that their counters can start at 0.
+    pub const LABELS: [&str; 4] = ["not-attached", "moved", "machine-replaced", "dangling"];
+
     pub fn label(&self) -> &'static str {
         match self {
             Self::NotAttached => "not-attached",
@@ -168,6 +171,7 @@ mod tests {
             (Drift::Dangling { holder: "i-other".into() }, "dangling", "i-other"),
         ] {
             assert_eq!(drift.label(), label);
+            assert!(Drift::LABELS.contains(&label));
             assert!(drift.to_string().contains(words), "{drift}");
         }
     }

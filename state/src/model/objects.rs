@@ -122,7 +122,7 @@ pub struct PersistentVolume {
     pub finalizer: bool,
     /// `berth/paused`
     pub paused: bool,
-    /// `berth/force-detach`
+    /// `berth/force-detach`: a node's name, or that and a VolumeAttachment's UID after a slash.
     pub force_detach_from: Option<NodeName>,
 }
 
@@ -133,6 +133,16 @@ pub struct ClaimRef {
 }
 
 impl PersistentVolume {
+    /// A value with a UID serves once, since the next VolumeAttachment has another.
+    pub fn forces_detach(&self, node: &NodeName, attachment: Option<&Uid>) -> bool {
+        self.force_detach_from.as_ref().is_some_and(|value| match value.as_str().split_once('/') {
+            Some((name, uid)) => {
+                name == node.as_str() && attachment.is_some_and(|it| it.as_str() == uid)
+            }
+            None => value == node,
+        })
+    }
+
     pub fn volume(&self) -> Option<&Arc<Volume>> {
         match &self.backing {
             Backing::Attachable(volume) => Some(volume),

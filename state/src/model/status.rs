@@ -7,7 +7,9 @@ const MAX_ERROR_BYTES: usize = 1024;
 
 /// The causes that a reader tells apart. An API server may drop an error's code, and then their
 /// texts are all that is stored, so those texts must not change.
-const STORED_CAUSES: [Wait; 2] = [Wait::NodeFull, Wait::Throttled];
+const STORED_CAUSES: [Wait; 4] =
+    [Wait::NodeFull, Wait::Throttled, Wait::VolumeGone, Wait::MachineGone];
+const HELD_ELSEWHERE: &str = "the cloud shows it attached to ";
 
 pub(crate) const REPAIRING: &str = "the disk is not where it was published; repairing";
 
@@ -34,6 +36,9 @@ impl StatusError {
         if self.node_full {
             return Wait::NodeFull;
         }
+        if let Some(holders) = self.message.strip_prefix(HELD_ELSEWHERE) {
+            return Wait::HeldElsewhere(holders.split(", ").map(Into::into).collect());
+        }
         stored_cause(&self.message).unwrap_or_else(|| Wait::Refused(Failure::new(&self.message)))
     }
 }
@@ -49,6 +54,14 @@ mod tests {
 
     fn stored(message: &str, node_full: bool) -> StatusError {
         StatusError { message: message.into(), time: Time::EPOCH, node_full }
+    }
+
+    #[test]
+    fn a_holder_and_a_missing_disk_are_read_back_also_as_the_first_release_wrote_them() {
+        let held = Wait::HeldElsewhere(vec!["i-1".into(), "i-2".into()]);
+        assert_eq!(StatusError::new(&held, Time::EPOCH).cause(), held);
+        let gone = "the cloud does not find the disk; check the account and region";
+        assert_eq!(stored(gone, false).cause(), Wait::VolumeGone);
     }
 
     #[test]

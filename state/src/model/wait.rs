@@ -71,7 +71,7 @@ pub enum Wait {
     NodeFull,
     #[error("the cloud does not find the node's machine; check the account and region")]
     MachineGone,
-    #[error("the cloud does not find the disk; check the account and region")]
+    #[error("the cloud does not find the disk")]
     VolumeGone,
     #[error("the cloud is throttling requests")]
     Throttled,

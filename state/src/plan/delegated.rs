@@ -11,9 +11,7 @@ pub(super) fn next(view: &View<'_>) -> Next {
         return Ok(Step::SetStatus(Status { attached: true, ..Status::default() }));
     }
     if !view.duties().controls {
-        let is_idle =
-            view.attachment.is_none() && view.wants.is_empty() && pair.cloud.call().is_none();
-        return Ok(if is_idle { Step::Forget } else { Step::Rest });
+        return left_to_others(view);
     }
     match view.attachment {
         Some(attachment) if view.is_deleting() => {
@@ -44,6 +42,12 @@ pub(super) fn next(view: &View<'_>) -> Next {
         None if awaits_driver_lease(view) => wait_for_attacher(&None),
         None => forget(view),
     }
+}
+
+pub(super) fn left_to_others(view: &View<'_>) -> Next {
+    let is_idle =
+        view.attachment.is_none() && view.wants.is_empty() && view.pair.cloud.call().is_none();
+    Ok(if is_idle { Step::Forget } else { Step::Rest })
 }
 
 /// This is all that the stock attacher does for a driver that has nothing to attach.

@@ -70,8 +70,8 @@ pub(crate) fn plan(view: View<'_>, clock: &Clock) -> Decision {
 fn next_step(view: &View<'_>) -> (Step, Entry) {
     let (next, entry) = match view.serving_cloud() {
         Some(cloud) => (served::next(view, cloud), served::entry(view)),
-        None if view.duties().attaches => (delegated::next(view), delegated::entry(view)),
-        None => (monitor(view), Entry::Leave),
+        None if view.is_only_monitored() => (monitor(view), Entry::Leave),
+        None => (delegated::next(view), delegated::entry(view)),
     };
     let write = &view.pair.write;
     let step = if write.in_flight().is_some() || view.before(write.retry_at()) {
@@ -87,8 +87,7 @@ fn next_step(view: &View<'_>) -> (Step, Entry) {
 fn monitor(view: &View<'_>) -> Next {
     match view.drift() {
         Some(drift) => Err(Wait::Disagreement(drift).into()),
-        None if view.attachment.is_none() && view.wants.is_empty() => Ok(Step::Forget),
-        None => Ok(Step::Rest),
+        None => delegated::left_to_others(view),
     }
 }
 
@@ -120,7 +119,9 @@ fn goal(view: &View<'_>, step: &Step) -> Goal {
         Goal::Reached
     } else if matches!(step.wait(), Some(Wait::StillMounted(_))) && view.is_abandoned() {
         Goal::Unmount
-    } else if view.direction() == Direction::Attach {
+    } else if view.direction() == Direction::Attach
+        || (view.attachment.is_none() && view.pods_want())
+    {
         Goal::Attach
     } else {
         Goal::Detach

@@ -111,7 +111,7 @@ impl<'a> View<'a> {
             .pv_names()
             .filter(|name| pvs.fault(name).is_none())
             .filter_map(|name| pvs.get(name));
-        readable.any(|pv| pv.force_detach_from.as_ref() == Some(&self.key.node))
+        readable.any(|pv| pv.forces_detach(&self.key.node, self.revision().map(|it| &it.uid)))
     }
 
     /// Rule 1: this node's status and taints say nothing about a machine that is not behind it.

@@ -68,7 +68,7 @@ impl<'a> View<'a> {
         self.pv_names().filter_map(|name| pvs.get(name))
     }
 
-    pub(super) fn pv_names(&self) -> impl Iterator<Item = &'a PvName> + use<'a> {
+    pub(crate) fn pv_names(&self) -> impl Iterator<Item = &'a PvName> + use<'a> {
         let pvs = self.world.desired.pvs();
         self.pair
             .disk_ids()

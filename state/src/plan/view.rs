@@ -122,11 +122,16 @@ impl<'a> View<'a> {
             .map_err(Wait::Unserved)
     }
 
+    /// Whether Berth reports what the cloud shows of this volume, and leaves the rest to others.
+    pub(crate) fn is_only_monitored(&self) -> bool {
+        !self.duties().attaches || self.pair.driver().is_some_and(|it| self.world.monitors(it))
+    }
+
     /// Whether this pair is compared with the cloud. Others' work is judged only once it is finished.
     pub(crate) fn is_verified(&self) -> bool {
         self.pair.driver().is_some_and(|driver| self.world.verifies(driver))
             && self.handle_parses().is_ok()
-            && (self.duties().attaches || self.attachment.is_some_and(Attachment::is_finished))
+            && (!self.is_only_monitored() || self.attachment.is_some_and(Attachment::is_finished))
     }
 
     pub(crate) fn pods_want(&self) -> bool {

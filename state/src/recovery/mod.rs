@@ -136,6 +136,11 @@ impl Recovery {
             let (node, own) = (self.facts.nodes.get(&name), &self.facts.settings.lease);
             engine.set_fence_owner(&name, node.and_then(|it| Some(it.fenced_by.as_ref()? == own)));
             let record = node.and_then(|node| node.record.as_deref());
+            let is_given_up =
+                record.is_some_and(|it| it.failover.is_some() || it.power_off.is_some());
+            let heard_at =
+                self.facts.heartbeats.get(&name).map_or(engine.world().now, |it| it.heard_at);
+            engine.report_silence(&name, is_given_up.then_some(heard_at));
             let notes = self.facts.work.get_mut(&name).map(|work| work.on_record(record));
             for note in notes.into_iter().flatten() {
                 self.reporter.notify(&self.facts, &name, note);

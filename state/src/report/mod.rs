@@ -3,6 +3,9 @@
 
 mod advice;
 mod dangling;
+mod findings;
+mod incidents;
+pub(crate) mod overrides;
 mod pairs;
 mod pods;
 mod summary;
@@ -34,6 +37,8 @@ pub(crate) struct Reporter {
     sent_fences: HashMap<NodeName, bool>,
     sweeps: BTreeMap<DriverName, LastSweep>,
     dangling: BTreeMap<DriverName, dangling::Sightings>,
+    /// `None` while nobody takes them.
+    pub incidents: Option<incidents::Incidents>,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -2,7 +2,7 @@
 
 use super::Reporter;
 use super::throttle::EventThrottle;
-use crate::model::{Direction, Measurement, Note, PairKey, Subject, Time, Wait};
+use crate::model::{Direction, Force, Measurement, Note, PairKey, Subject, Time, Wait};
 use crate::pair::{Entry, Goal, Task};
 use crate::plan::{Decision, Step, View};
 
@@ -13,6 +13,8 @@ pub(super) struct Progress {
     dead_mount_events: EventThrottle,
     /// Whether this work has changed anything, and so is worth an event when it ends.
     has_acted: bool,
+    /// In `attacher` mode a forced detach is a deletion and then a call, which count as one.
+    forced: Option<Force>,
 }
 
 impl Reporter {
@@ -26,6 +28,7 @@ impl Reporter {
         let step = &decision.step;
         let mut progress = self.pairs.remove(view.key).unwrap_or_default();
         progress.has_acted |= view.must_write_entry();
+        progress.forced = progress.forced.filter(|_| *step != Step::Attach);
         if decision.goal == Goal::Reached || ended.is_some() {
             if let Some(task) = ended.filter(|_| progress.has_acted) {
                 self.report_success(view, task);
@@ -40,8 +43,12 @@ impl Reporter {
             let same = progress.wait.take().filter(|(old, _)| old.label() == wait.label());
             progress.wait = Some((wait, same.map_or(view.world.now, |(_, since)| since)));
         }
-        if let Some(force) = step.force().filter(|it| view.pair.work.forced() != Some(*it)) {
+        if let Some(incidents) = &mut self.incidents {
+            incidents.look_at(view, step.wait());
+        }
+        if let Some(force) = step.force().filter(|it| progress.forced.replace(*it) != Some(*it)) {
             self.measure(Measurement::ForcedDetach { pair: view.key.clone(), force });
+            self.incidents.iter_mut().for_each(|it| it.on_forced_detach(view, force));
         }
         if progress.wait.is_some() || (view.has_dead_mount() && !view.wants.is_empty()) {
             self.pairs.insert(view.key.clone(), progress);

@@ -127,7 +127,16 @@ impl World {
         &self.journal
     }
 
+    pub fn incidents(&self) -> &[Incident] {
+        &self.incidents
+    }
+
+    pub fn outages(&self) -> Vec<(PvName, Outage)> {
+        self.process.engine.outages(self.now())
+    }
+
     pub fn forget_actions(&mut self) {
+        self.incidents.clear();
         self.journal.clear();
         self.recovery_journal.clear();
     }

@@ -53,6 +53,7 @@ pub struct World {
     /// What the engine asked for. Kept only along with the trace.
     pub(crate) journal: Vec<Action>,
     pub(crate) recovery_journal: Vec<recovery::Action>,
+    pub(crate) incidents: Vec<Incident>,
     tasks: BTreeMap<(Time, u64), Task>,
     scheduled: u64,
 }
@@ -82,6 +83,7 @@ impl World {
             tasks: BTreeMap::new(),
             scheduled: 0,
             recovery_journal: Vec::new(),
+            incidents: Vec::new(),
             has_leases: recovery.fast_failover,
             replaces_pods_at_once: false,
             flags_changed_at: Time::EPOCH,

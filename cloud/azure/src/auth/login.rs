@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use azure_identity::{
-    ClientAssertion, ClientAssertionCredential, ClientAssertionCredentialOptions,
-    ClientSecretCredential, ClientSecretCredentialOptions, ManagedIdentityCredential,
-    ManagedIdentityCredentialOptions, UserAssignedId,
+    AzureCliCredential, ClientAssertion, ClientAssertionCredential,
+    ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
+    ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
 };
 use azure_identity_core::cloud::CloudConfiguration;
 use azure_identity_core::credentials::{Secret, TokenCredential};
@@ -33,6 +33,10 @@ pub(crate) enum Login {
         client: String,
         proof: Proof,
     },
+    /// The person who has run `az login`. That program picks its own authority.
+    Cli {
+        authority: Endpoint,
+    },
 }
 
 #[derive(Debug)]
@@ -46,7 +50,7 @@ impl Login {
     pub(super) fn endpoint(&self) -> &Endpoint {
         match self {
             Self::Managed { endpoint, .. } => endpoint,
-            Self::Application { authority, .. } => authority,
+            Self::Application { authority, .. } | Self::Cli { authority } => authority,
         }
     }
 
@@ -70,6 +74,7 @@ impl Login {
                 };
                 return Ok(ManagedIdentityCredential::new(Some(options)).map_err(Failure::new)?);
             }
+            Self::Cli { .. } => return Ok(AzureCliCredential::new(None).map_err(Failure::new)?),
             Self::Application { authority, tenant, client, proof } => {
                 (authority, tenant, client.clone(), proof)
             }
@@ -127,6 +132,9 @@ impl fmt::Display for Login {
         match self {
             Self::Managed { user_assigned: None, .. } => {
                 f.write_str("system-assigned managed identity")
+            }
+            Self::Cli { .. } => {
+                f.write_str("Azure CLI (is it installed, and have you run `az login`?)")
             }
             Self::Managed { user_assigned: Some(id), .. } => write!(f, "managed identity {id}"),
             Self::Application { authority, tenant, client, proof } => {

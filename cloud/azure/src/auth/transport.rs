@@ -44,6 +44,7 @@ impl HttpClient for LoginTransport {
 }
 
 fn refusal(reply: &Reply) -> Failure {
+    const EXPIRED_SECRET: &str = "AADSTS7000222";
     #[derive(Deserialize)]
     struct Body {
         error: String,
@@ -51,6 +52,9 @@ fn refusal(reply: &Reply) -> Failure {
         error_description: String,
     }
     match serde_json::from_slice::<Body>(&reply.body) {
+        Ok(body) if body.error_description.starts_with(EXPIRED_SECRET) => Failure::new(format!(
+            "the client secret has expired ({EXPIRED_SECRET}); replace it and restart Berth"
+        )),
         Ok(body) => Failure::new(steady(&format!("{}: {}", body.error, body.error_description))),
         Err(_) => Failure::new(format!("HTTP {}", reply.status)),
     }

@@ -117,11 +117,18 @@ struct Sources<'a> {
     /// True for the Secret that is read by default. An identity in the environment overrides its
     /// own.
     prefers_environment: bool,
+    uses_cli: bool,
 }
 
 impl<'a> Sources<'a> {
     fn without_file(environment: &'a Environment) -> Self {
-        Self { environment, origin: None, file: File::default(), prefers_environment: false }
+        Self {
+            environment,
+            origin: None,
+            file: File::default(),
+            prefers_environment: false,
+            uses_cli: false,
+        }
     }
 
     fn parse(environment: &'a Environment, origin: String, text: &str) -> Result<Self, SetupError> {
@@ -158,6 +165,9 @@ impl<'a> Sources<'a> {
 
     /// The order is the disk driver's, so that its file gives Berth the same identity.
     fn login(&self, authority: Endpoint) -> Result<Login, SetupError> {
+        if self.uses_cli {
+            return Ok(Login::Cli { authority });
+        }
         if self.prefers_environment
             && let Ok(login) = Self::without_file(self.environment).login(authority.clone())
         {
@@ -179,7 +189,7 @@ impl<'a> Sources<'a> {
             return self.managed_identity(Some(client));
         } else {
             return Err(SetupError(format!(
-                "no Azure credential: set {}, {} or {}, or one of {}, {}, {} and {} in {}",
+                "no Azure credential: after `az login` use --azure-cli-login, or set {}, {} or {}, or one of {}, {}, {} and {} in {}",
                 TOKEN_FILE.0,
                 SECRET.0,
                 CERTIFICATE.0,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_provider::{Environment, Host, SecretKey, SetupError, text};
 use tokio::time::timeout;
 
-use super::{Config, Sources, file_path};
+use super::{Config, Sources, file, file_path};
 use crate::Flags;
 
 const USUAL: (&str, &str) = ("kube-system", "azure-cloud-provider");
@@ -21,10 +21,29 @@ impl Config {
         host: &dyn Host,
     ) -> Result<Self, SetupError> {
         let args = &flags.args;
+        if flags.azure_cli_login {
+            return Self::of(
+                args,
+                &Sources { uses_cli: true, ..Sources::without_file(environment) },
+            );
+        }
+        let read = async |secret: &SecretKey| {
+            let sources = read(environment, host, secret).await?;
+            let is_overridden =
+                args.azure_resource_manager_endpoint.as_ref().is_some_and(|it| !it.is_empty());
+            let names_endpoint =
+                sources.file.get(file::RESOURCE_MANAGER).is_some_and(|it| !it.is_empty());
+            if names_endpoint && !is_overridden && !host.may_take_endpoint_from_cluster() {
+                return Err(SetupError(format!(
+                    "the Secret {secret} names an endpoint, which a command does not take from the cluster; give it with --azure-resource-manager-endpoint"
+                )));
+            }
+            Ok(sources)
+        };
         match flags.azure_config_secret.as_deref().map(str::trim) {
             None if file_path(args, environment).is_none() => {
                 let usual = SecretKey::new(USUAL.0, USUAL.1, KEY);
-                let with_secret = read(environment, host, &usual).await.and_then(|sources| {
+                let with_secret = read(&usual).await.and_then(|sources| {
                     Self::of(args, &Sources { prefers_environment: true, ..sources })
                 });
                 with_secret.or_else(|cause| {
@@ -36,7 +55,7 @@ impl Config {
             Some(_) if args.azure_config.as_ref().is_some_and(|it| !it.as_os_str().is_empty()) => {
                 Err(SetupError("give --azure-config or --azure-config-secret, not both".into()))
             }
-            Some(name) => Self::of(args, &read(environment, host, &parse(name)?).await?),
+            Some(name) => Self::of(args, &read(&parse(name)?).await?),
         }
     }
 }

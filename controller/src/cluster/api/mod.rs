@@ -70,10 +70,14 @@ impl Api {
     pub(crate) fn new(config: kube::Config, flags: &ClusterFlags) -> anyhow::Result<Self> {
         let quota = Quota::with_period(Duration::from_secs_f64(1.0 / flags.kube_api_qps))
             .context("--kube-api-qps is too high")?;
+        let plugin = config.auth_info.exec.as_ref().and_then(|exec| exec.command.as_ref());
+        let plugin = plugin.map(|name| format!(", whose credential plugin is {name}"));
         Ok(Self {
             client: client::new(config)
                 .map_err(|error| anyhow!(without_secrets(&error)))
-                .context("cannot use the kubeconfig")?,
+                .with_context(|| {
+                    format!("cannot use the kubeconfig{}", plugin.unwrap_or_default())
+                })?,
             rate: Arc::new(RateLimiter::direct(quota.allow_burst(flags.kube_api_burst))),
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)),
             unhurried: Arc::new(Semaphore::new(MAX_UNHURRIED)),

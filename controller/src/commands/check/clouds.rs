@@ -2,14 +2,12 @@
 
 use berth_provider::{Provider, Urgency};
 use berth_state::recovery::Part;
-use berth_state::{Inspection, MachineId, Mode, Reading};
+use berth_state::{DriverName, Failure, Inspection, MachineId, Mode, Reading};
 
 use super::{Report, is_on, some_of};
 use crate::cli::CheckFlags;
+use crate::commands::remedies::for_cloud_failure;
 use crate::commands::session::Session;
-
-const SEE_PERMISSIONS: &str =
-    "Check the credentials against the permissions on this cloud's page under docs/.";
 
 pub(super) async fn check(
     session: &Session,
@@ -21,7 +19,7 @@ pub(super) async fn check(
         return report.warn("cloud", "no cloud was checked", "Name one with --cloud-provider.");
     }
     for cause in &session.unusable_clouds {
-        report.fail("cloud", cause, "See the credentials on this cloud's page under docs/.");
+        report.fail("cloud", cause, "Give this command the credentials that the message asks for.");
     }
     for sentence in session.unverified_drivers() {
         report.warn("cloud", sentence, "If the driver has a flag for LIST_VOLUMES, turn it on.");
@@ -32,13 +30,22 @@ pub(super) async fn check(
             check_list(provider.as_ref(), inspection, report).await;
         }
     }
-    for (_, provider) in session.clouds() {
-        check_cloud(provider.as_ref(), session.policy.mode, inspection, report).await;
+    for (driver, provider) in session.clouds() {
+        let cloud = session.cloud_of(Some(driver));
+        check_cloud(provider.as_ref(), cloud, session.policy.mode, inspection, report).await;
         if is_on(session, flags, Part::PowerOff) {
-            check_power_off(provider.as_ref(), inspection, report).await;
+            check_power_off(provider.as_ref(), cloud, inspection, report).await;
         }
     }
     check_nodes(session, inspection, report);
+}
+
+fn refused(report: &mut Report, driver: &DriverName, cloud: Option<&str>, failure: &Failure) {
+    report.fail("cloud", format!("{driver}: {failure}"), for_cloud_failure(&failure.0, cloud));
+}
+
+fn compare_permissions(cloud: Option<&str>) -> String {
+    format!("Compare the identity's rights with docs/{}.md#permissions.", cloud.unwrap_or_default())
 }
 
 async fn check_list(provider: &dyn Provider, inspection: &Inspection, report: &mut Report) {
@@ -59,7 +66,12 @@ async fn check_list(provider: &dyn Provider, inspection: &Inspection, report: &m
     }
 }
 
-async fn check_power_off(provider: &dyn Provider, inspection: &Inspection, report: &mut Report) {
+async fn check_power_off(
+    provider: &dyn Provider,
+    cloud: Option<&str>,
+    inspection: &Inspection,
+    report: &mut Report,
+) {
     let driver = provider.dialect().driver();
     let is_ready = |machine: &MachineId| {
         inspection.node_on(machine).and_then(|it| inspection.node(it)).is_some_and(|it| it.ready)
@@ -77,17 +89,18 @@ async fn check_power_off(provider: &dyn Provider, inspection: &Inspection, repor
         Some(Ok(())) => {
             report.pass("cloud", format!("{driver}: the credentials may power off {machine}"))
         }
-        Some(Err(failure)) => report.fail("cloud", format!("{driver}: {failure}"), SEE_PERMISSIONS),
+        Some(Err(failure)) => refused(report, &driver, cloud, &failure),
         None => report.warn(
             "cloud",
             format!("{untested}, as this cloud has no dry run"),
-            SEE_PERMISSIONS,
+            compare_permissions(cloud),
         ),
     }
 }
 
 async fn check_cloud(
     provider: &dyn Provider,
+    cloud: Option<&str>,
     mode: Mode,
     inspection: &Inspection,
     report: &mut Report,
@@ -101,7 +114,7 @@ async fn check_cloud(
             Reading::Found(slots) => found.push((machine, slots)),
             Reading::NotFound => missing.push(machine),
             Reading::Unknown(failure) => {
-                return report.fail("cloud", format!("{driver}: {failure}"), SEE_PERMISSIONS);
+                return refused(report, &driver, cloud, &failure);
             }
         }
     }
@@ -137,20 +150,18 @@ async fn check_cloud(
     if let Some((_, Reading::Unknown(failure))) =
         provider.locate(machine, std::slice::from_ref(disk)).await.pop()
     {
-        return report.fail("cloud", format!("{driver}: {failure}"), SEE_PERMISSIONS);
+        return refused(report, &driver, cloud, &failure);
     }
     if mode != Mode::Monitor {
         match provider.dry_run(machine, disk).await {
             Some(Ok(())) => {
                 report.pass("cloud", format!("{driver}: a dry run may attach and detach"))
             }
-            Some(Err(failure)) => {
-                report.fail("cloud", format!("{driver}: {failure}"), SEE_PERMISSIONS)
-            }
+            Some(Err(failure)) => refused(report, &driver, cloud, &failure),
             None => report.warn(
                 "cloud",
                 format!("{untested}, as this cloud has no dry run"),
-                SEE_PERMISSIONS,
+                compare_permissions(cloud),
             ),
         }
     }

@@ -5,18 +5,17 @@ use std::collections::BTreeSet;
 use berth_state::{Inspection, Mode, Node, PairKey, PairReport, Verdict, Wait};
 use serde_json::Value;
 
-use super::stock::{self, Attacher, StockController};
-use super::{Report, SEE_MIGRATION};
-use crate::cli::{CheckFlags, DriverNamespaces};
+use super::{Report, SEE_MIGRATION, rewrites_disk_lists};
 use crate::cluster::keys::{OUT_OF_SERVICE_TAINT, RECOVERY_ANNOTATION, RESTART_TAINT};
 use crate::cluster::raw::{self, Selector, items, name_of};
 use crate::cluster::slim::Kind;
+use crate::cluster::stock::{self, Attacher, StockController};
 use crate::cluster::taints::{OwnTaint, Taint};
 use crate::commands::session::Session;
+use crate::history::Journal;
 
 pub(super) async fn check(
     session: &Session,
-    flags: &CheckFlags,
     inspection: &Inspection,
     report: &mut Report,
 ) -> anyhow::Result<()> {
@@ -24,7 +23,17 @@ pub(super) async fn check(
     check_taints(session, report).await?;
     check_controller(session, report).await?;
     check_holds(&pairs, report);
-    check_attachers(session, &flags.query.leases.attacher_lease_namespace, &pairs, report).await
+    check_attachers(session, &pairs, report).await?;
+    if let Ok(Some(leader)) = &session.leader {
+        let (namespace, name) = leader.lease.as_str().split_once('/').unwrap_or_default();
+        let history = Journal::name_for(&berth_state::LeaseName::new(name));
+        report.warn(
+            "leaving",
+            format!("the Leases {name} and {history} stay, and do no harm"),
+            format!("After the uninstall: kubectl delete lease {name} {history} -n {namespace} --ignore-not-found"),
+        );
+    }
+    Ok(())
 }
 
 async fn check_taints(session: &Session, report: &mut Report) -> anyhow::Result<()> {
@@ -71,7 +80,7 @@ async fn check_controller(session: &Session, report: &mut Report) -> anyhow::Res
         StockController::On(_) => false,
         StockController::Off | StockController::OffWithAllOthers(_) => true,
         StockController::Hidden => {
-            matches!(session.leader, Ok(Some(_))) && session.policy.mode == Mode::Controller
+            session.live_leader().is_some() && session.policy.mode == Mode::Controller
         }
     };
     if is_off {
@@ -103,7 +112,6 @@ fn check_holds(pairs: &[PairReport], report: &mut Report) {
 
 async fn check_attachers(
     session: &Session,
-    namespaces: &DriverNamespaces,
     pairs: &[PairReport],
     report: &mut Report,
 ) -> anyhow::Result<()> {
@@ -112,10 +120,9 @@ async fn check_attachers(
         .filter_map(|pair| pair.attachment.as_ref())
         .filter(|(_, it)| it.record.is_some())
         .map(|(_, it)| &it.driver);
-    for driver in served.chain(session.providers.keys()).collect::<BTreeSet<_>>() {
-        let namespace = namespaces.of(driver);
-        let has_cache = stock::rewrites_disk_lists(session, driver);
-        match stock::attachers(&session.api, namespace, driver).await?.first() {
+    for driver in served.chain(session.drivers()).collect::<BTreeSet<_>>() {
+        let has_cache = rewrites_disk_lists(session, driver);
+        match stock::attachers(&session.api, driver).await?.first() {
             Some(Attacher { pod, .. }) if has_cache && session.policy.mode != Mode::Monitor => {
                 report.warn(
                     "leaving",
@@ -134,7 +141,7 @@ async fn check_attachers(
                 let when = if has_cache { ", once Berth is in monitor mode" } else { "" };
                 report.fail(
                     "leaving",
-                    format!("{driver} would have no attacher: none was found in {namespace}"),
+                    format!("{driver} would have no attacher: none was found in any namespace"),
                     format!("Put csi-attacher back into the driver{when}. {SEE_MIGRATION}"),
                 );
             }

@@ -1,17 +1,19 @@
 //! `berth check`
 
 mod clouds;
+mod leader;
 mod leaving;
 mod rights;
 mod rivals;
-mod stock;
 mod volumes;
 
 use std::fmt::Display;
 
 use berth_state::recovery::Part;
+use berth_state::{Batching, DriverName};
 use serde::Serialize;
 
+use super::overrides::{Overrides, Shown};
 use super::session::Session;
 use super::terminal::{self, Page, Tone, with_progress};
 use crate::cli::CheckFlags;
@@ -23,7 +25,7 @@ const OLDEST_MINOR: u32 = 31;
 const SEE_MIGRATION: &str = "See docs/migration.md.";
 
 #[derive(Default, Serialize)]
-struct Report {
+pub(super) struct Report {
     ok: bool,
     checks: Vec<Check>,
 }
@@ -45,14 +47,22 @@ enum Grade {
 }
 
 pub(crate) async fn run(flags: &CheckFlags) -> anyhow::Result<u8> {
+    let report = gather(Session::open(&flags.query).await.as_ref(), flags).await;
+    terminal::print(flags.query.output, &report, Report::as_text)?;
+    Ok(u8::from(!report.ok))
+}
+
+pub(super) async fn gather(
+    session: Result<&Session, &anyhow::Error>,
+    flags: &CheckFlags,
+) -> Report {
     let mut report = Report::default();
-    match Session::open(&flags.query).await {
-        Ok(session) => examine(&session, flags, &mut report).await,
+    match session {
+        Ok(session) => examine(session, flags, &mut report).await,
         Err(error) => report.fail("api", format!("{error:#}"), "Set --kubeconfig or --context."),
     }
     report.ok = report.checks.iter().all(|check| check.result != Grade::Failure);
-    terminal::print(flags.query.output, &report, Report::as_text)?;
-    Ok(u8::from(!report.ok))
+    report
 }
 
 async fn examine(session: &Session, flags: &CheckFlags, report: &mut Report) {
@@ -72,6 +82,7 @@ async fn examine(session: &Session, flags: &CheckFlags, report: &mut Report) {
         ),
     }
     if !flags.leaving {
+        leader::check(session, flags.query.strict, report);
         rights::check(session, flags, report).await;
         let settings = flags.recovery.settings(session.recovery.lease.clone());
         if let Err(error) = crate::recovery::check_selectors(&session.api, &settings).await {
@@ -89,13 +100,24 @@ async fn examine_objects(
     flags: &CheckFlags,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let inspection = session.inspect().await?;
+    let (inspection, marks) = session.inspect_with_marks().await?;
     if flags.leaving {
-        return leaving::check(session, flags, &inspection, report).await;
+        return leaving::check(session, &inspection, report).await;
     }
     with_progress("Asking the cloud", clouds::check(session, flags, &inspection, report)).await;
     with_progress("Checking the volumes", volumes::check(session, report)).await?;
-    rivals::check(session, flags, report).await
+    let overrides = Overrides::gather(session, &inspection, &marks, &Shown::All).await.overrides;
+    for it in overrides {
+        report.warn("overrides", it.message, format!("To end it: {}", it.remedy));
+    }
+    rivals::check(session, report).await
+}
+
+/// A cloud that takes one update for each machine has a driver that sends the machine's whole list
+/// of disks, from a cache that Berth's changes do not reach.
+fn rewrites_disk_lists(session: &Session, driver: &DriverName) -> bool {
+    let provider = session.providers.get(driver);
+    provider.is_some_and(|provider| provider.dialect().pacing().batching == Batching::PerMachine)
 }
 
 /// By this command's flags, or by the leader's.
@@ -132,16 +154,16 @@ impl Report {
         });
     }
 
-    fn as_text(&self, page: &mut Page) {
+    pub(super) fn as_text(&self, page: &mut Page) {
         for check in &self.checks {
             let (tone, mark) = match check.result {
                 Grade::Ok => (Tone::Good, "ok  "),
                 Grade::Warning => (Tone::Doubtful, "warn"),
                 Grade::Failure => (Tone::Bad, "FAIL"),
             };
-            page.line(tone, format!("{mark}  {:<7} {}", check.group, check.message));
+            page.line(tone, format!("{mark}  {:<9} {}", check.group, check.message));
             if let Some(remedy) = &check.remedy {
-                page.line(Tone::Plain, format!("{:14}{remedy}", ""));
+                page.line(Tone::Plain, format!("{:16}{remedy}", ""));
             }
         }
     }

@@ -86,9 +86,10 @@ async fn check_secrets(session: &Session, account: &str, report: &mut Report) {
 }
 
 fn needed(session: &Session, flags: &CheckFlags) -> Vec<Right> {
-    let (mode, leases) = (session.policy.mode, &flags.query.leases);
+    let mode = session.policy.mode;
     let (acts, controls) = (mode != Mode::Monitor, mode == Mode::Controller);
-    let attaches = acts && !flags.query.clouds.enabled().is_empty();
+    let attaches =
+        acts && (!flags.query.clouds.enabled().is_empty() || session.drivers().next().is_some());
     let fails_over = is_on(session, flags, Part::Failover);
     let deletes_pods = fails_over || is_on(session, flags, Part::Restart);
     let taints = flags.fence_nodes || session.policy.fence_nodes || deletes_pods;
@@ -136,13 +137,13 @@ fn needed(session: &Session, flags: &CheckFlags) -> Vec<Right> {
         name: String::new(),
     }));
 
-    let driver_leases =
-        session.providers.keys().filter(|_| acts).map(|driver| {
-            (leases.attacher_lease_namespace.of(driver), keys::attacher_lease(driver))
-        });
-    for (namespace, name) in driver_leases
-        .chain([(leases.leader_elect_resource_namespace.as_str(), leases.name_in(mode).to_owned())])
-    {
+    let of_driver = |driver| (session.namespace_of(driver), keys::attacher_lease(driver));
+    let driver_leases = session.drivers().filter(|_| acts).map(of_driver);
+    let leases = &flags.query.leases;
+    let is_leaders = session.live_leader().is_some_and(|it| it.record.policy.mode == mode);
+    let own = if is_leaders { session.lease.clone() } else { leases.full_name_in(mode) };
+    let own = own.as_str().split_once('/').map(|(namespace, name)| (namespace, name.to_owned()));
+    for (namespace, name) in driver_leases.chain(own) {
         // A create cannot be limited to a name.
         for (verb, name) in [("create", ""), ("get", &name), ("update", &name)] {
             rights.push(Right {

@@ -2,19 +2,14 @@
 
 use berth_state::{DriverName, Mode};
 
-use super::stock::{self, Attacher, StockController};
-use super::{Report, SEE_MIGRATION, some_of};
-use crate::cli::CheckFlags;
+use super::{Report, SEE_MIGRATION, rewrites_disk_lists, some_of};
 use crate::cluster::keys;
+use crate::cluster::stock::{self, Attacher, StockController};
 use crate::commands::leases;
 use crate::commands::session::Session;
 use crate::election::IDENTITY_PREFIX;
 
-pub(super) async fn check(
-    session: &Session,
-    flags: &CheckFlags,
-    report: &mut Report,
-) -> anyhow::Result<()> {
+pub(super) async fn check(session: &Session, report: &mut Report) -> anyhow::Result<()> {
     let mode = session.policy.mode;
     if mode == Mode::Monitor {
         report.pass("rivals", "monitor mode works beside the stock programs");
@@ -46,39 +41,52 @@ pub(super) async fn check(
         ),
         (_, StockController::On(_) | StockController::Hidden) => {}
     }
-    for driver in session.providers.keys() {
-        let namespace = flags.query.leases.attacher_lease_namespace.of(driver);
-        if check_lease(session, namespace, driver, report).await {
-            check_attachers(session, namespace, driver, report).await?;
+    for driver in session.drivers() {
+        let attachers = stock::attachers(&session.api, driver).await?;
+        if check_lease(session, driver, &attachers, report).await {
+            check_attachers(session, driver, &attachers, report);
         }
     }
     Ok(())
 }
 
-/// Whether Berth can take the lease.
+/// Whether Berth can take the lease, and no attacher has one elsewhere.
 async fn check_lease(
     session: &Session,
-    namespace: &str,
     driver: &DriverName,
+    attachers: &[Attacher],
     report: &mut Report,
 ) -> bool {
-    let name = keys::attacher_lease(driver);
+    let (namespace, name) = (session.namespace_of(driver), keys::attacher_lease(driver));
     // In the wrong namespace, Berth and the attacher would each hold a lease, and both act.
-    // Berth's own role may not list Leases, and then only the one below is checked.
-    let everywhere = leases::held_anywhere(&session.api, &name).await.unwrap_or_default();
-    let elsewhere = everywhere.iter().find(|(other, _)| other != namespace);
-    let (message, remedy) = match (elsewhere, leases::held(&session.api, namespace, &name).await) {
-        (Some((other, holder)), _) => (
-            format!("{holder} holds its lease in {other}, and Berth looks in {namespace}"),
+    let everywhere = leases::held_anywhere(&session.api, &name).await;
+    let elsewhere = match &everywhere {
+        Ok(leases) => (leases.iter())
+            .find(|(other, holder)| other != namespace && !holder.starts_with(IDENTITY_PREFIX))
+            .map(|(other, holder)| (other, format!("{holder} holds its lease"))),
+        // Berth's own role may not list Leases. An attacher keeps its lease where it runs.
+        Err(_) => (attachers.iter())
+            .find(|it| it.takes_lease && it.namespace != namespace)
+            .map(|it| (&it.namespace, format!("the attacher in pod {} takes its lease", it.pod))),
+    };
+    let (message, remedy) = match (elsewhere, leases::holder(&session.api, namespace, &name).await)
+    {
+        (Some((other, rival)), _) => (
+            format!("{rival} in {other}, and Berth looks in {namespace}"),
             format!("Add {driver}={other} to --attacher-lease-namespace."),
         ),
-        (None, Ok(Some((holder, _)))) if !holder.starts_with(IDENTITY_PREFIX) => (
+        (None, Ok(Some(holder))) if !holder.starts_with(IDENTITY_PREFIX) => (
             format!("its stock attacher, {holder}, holds the lease"),
             format!("Remove csi-attacher from the driver. {SEE_MIGRATION}"),
         ),
         (None, Err(error)) => (error.to_string(), "Check --attacher-lease-namespace.".into()),
         (None, Ok(_)) => {
-            report.pass("rivals", format!("{driver}: no other attacher holds the lease"));
+            let skipped = if everywhere.is_ok() {
+                String::new()
+            } else {
+                format!(" in {namespace}; in other namespaces only pods were looked at")
+            };
+            report.pass("rivals", format!("{driver}: no other attacher holds the lease{skipped}"));
             return true;
         }
     };
@@ -87,16 +95,16 @@ async fn check_lease(
 }
 
 /// These are warnings, because a pod's name does not prove whose attacher it has.
-async fn check_attachers(
+fn check_attachers(
     session: &Session,
-    namespace: &str,
     driver: &DriverName,
+    attachers: &[Attacher],
     report: &mut Report,
-) -> anyhow::Result<()> {
-    for Attacher { pod, takes_lease } in stock::attachers(&session.api, namespace, driver).await? {
+) {
+    for Attacher { pod, takes_lease, .. } in attachers {
         let danger = if !takes_lease {
             "runs without --leader-election, so it acts beside Berth"
-        } else if stock::rewrites_disk_lists(session, driver) {
+        } else if rewrites_disk_lists(session, driver) {
             "waits for the lease; if it gets it, the driver may write an outdated list of disks, which detaches Berth's"
         } else {
             continue;
@@ -107,5 +115,4 @@ async fn check_attachers(
             format!("Remove csi-attacher from the driver. {SEE_MIGRATION}"),
         );
     }
-    Ok(())
 }

@@ -1,16 +1,17 @@
 //! The end of the chain: one volume on one node, as VolumeAttachment, Node and cloud see it.
 
-use berth_state::{Direction, MachineId, Node, PairReport, PersistentVolume, Verdict};
+use berth_state::{Direction, MachineId, Node, PairReport, PersistentVolume};
 
-use super::advice;
 use super::chain::Chain;
-use super::link::Link;
+use super::link::{Link, MISSING};
 use super::scope::Scope;
 use crate::cluster::affinity;
 use crate::cluster::raw;
 use crate::cluster::slim::Kind;
-use crate::commands::broken_mount::BrokenMount;
 use crate::commands::comparison::Answer;
+use crate::commands::diagnosis::Problem;
+use crate::commands::terminal::{age, place};
+use crate::election::PowerState;
 
 impl Chain<'_> {
     pub(super) async fn attachments(&mut self, scope: &Scope) -> Vec<Link> {
@@ -19,13 +20,12 @@ impl Chain<'_> {
         pairs.sort_by_key(|pair| pair.direction != Direction::Attach);
         let mut links = Vec::new();
         for pair in &pairs {
-            let answer = self.comparison.answers.get(&pair.key).cloned();
-            links.push(self.attachment(pair, answer.as_ref()).await);
+            links.push(self.attachment(pair).await);
         }
         links
     }
 
-    async fn attachment(&mut self, pair: &PairReport, answer: Option<&Answer>) -> Link {
+    async fn attachment(&mut self, pair: &PairReport) -> Link {
         let pods: Vec<_> = pair.pods.iter().map(|pod| pod.name.to_string()).collect();
         let summary = if pods.is_empty() {
             "no pod wants it".into()
@@ -33,37 +33,21 @@ impl Chain<'_> {
             format!("wanted by {}", pods.join(", "))
         };
         let children =
-            vec![describe_attachment(pair), self.node_of(pair).await, self.cloud_of(pair, answer)];
+            vec![describe_attachment(pair), self.node_of(pair).await, self.cloud_of(pair)];
         let link = Link::new("attachment", format!("{} on {}", pair.title, pair.key.node), summary)
             .with(children);
-        let (reason, message, advice) = match &pair.verdict {
-            Verdict::Settled => {
-                let Some(broken) = BrokenMount::of(pair) else { return link };
-                self.advise(advice::for_broken_mount(&broken));
-                return link.stuck(BrokenMount::REASON, broken, None);
-            }
-            Verdict::Waiting(wait) => (
-                wait.label(),
-                wait.to_string(),
-                advice::for_wait(
-                    wait,
-                    pair,
-                    self.session.policy.mode,
-                    self.inspection.node(&pair.key.node),
-                ),
-            ),
-            Verdict::Due(step) => (
-                "due",
-                format!("the controller has yet to {step}"),
-                vec![advice::CHECK_THE_CONTROLLER.into()],
-            ),
-        };
-        self.advise(advice);
-        link.stuck(reason, message, self.ages.of_pair(pair))
+        let problem = self.facts.problem(pair);
+        self.with_problem(link, problem)
+    }
+
+    fn with_problem(&mut self, link: Link, problem: Option<Problem>) -> Link {
+        let Some(Problem { reason, message, seconds, remedy }) = problem else { return link };
+        self.advise(remedy);
+        link.stuck(reason, message, seconds)
     }
 
     async fn node_of(&mut self, pair: &PairReport) -> Link {
-        let (name, node) = (&pair.key.node, self.inspection.node(&pair.key.node));
+        let (name, node) = (&pair.key.node, self.facts.inspection.node(&pair.key.node));
         let is = |yes: bool| if yes { "in" } else { "not in" };
         let lists = node.map(|_| {
             format!("; {} volumesAttached, {} volumesInUse", is(pair.listed), is(pair.in_use))
@@ -73,7 +57,7 @@ impl Chain<'_> {
         else {
             return link;
         };
-        let api = &self.session.api;
+        let api = &self.facts.session.api;
         match tokio::try_join!(
             raw::find(api, PersistentVolume::PATH, pv_name.as_str()),
             raw::find(api, Node::PATH, name.as_str())
@@ -85,38 +69,49 @@ impl Chain<'_> {
                 link.stuck(
                     "node-affinity",
                     format!("the node affinity of volume {pv_name} excludes node {name}"),
-                    self.ages.of_pods(&pair.pods),
+                    self.facts.ages.of_pods(&pair.pods),
                 )
             }
             _ => link,
         }
     }
 
-    fn cloud_of(&mut self, pair: &PairReport, answer: Option<&Answer>) -> Link {
-        let missing = pair.machine.as_ref().and_then(|it| self.comparison.missing.get(it)).copied();
-        let link = |summary: &str| {
-            let summary =
-                missing.map_or(summary.into(), |missing| format!("the machine {missing}"));
-            Link::new("cloud", pair.machine.as_ref().map_or("machine", MachineId::as_str), summary)
+    fn cloud_of(&mut self, pair: &PairReport) -> Link {
+        let (session, comparison) = (self.facts.session, self.facts.comparison);
+        let (driver, power) = (pair.driver.as_ref(), self.facts.power.of(pair));
+        let disagreement = self.facts.disagreement(pair);
+        let verified = driver.and_then(|it| session.leader_verified(it));
+        let disk = match (comparison.answers.get(&pair.key), verified) {
+            (Some(Answer::Differs(_)), _) => "differs".into(),
+            (Some(Answer::Agrees), _) => pair
+                .device
+                .as_ref()
+                .map_or("disk attached".into(), |it| format!("disk at {}", place(it))),
+            (Some(Answer::Unknown(failure)), _) => format!("cannot be asked: {failure}"),
+            (Some(Answer::InFlux), _) => {
+                "disk not compared while an attach or detach is unfinished".into()
+            }
+            (None, _) if disagreement.is_some() => "differs, as the leader found".into(),
+            (None, _) if driver.is_some_and(|it| session.providers.contains_key(it)) => {
+                "nothing to compare yet".into()
+            }
+            (None, Some(seconds)) if pair.is_finished() => {
+                format!("the leader found no difference {} ago", age(seconds))
+            }
+            (None, _) => "not asked".to_owned(),
         };
-        let has_provider =
-            pair.driver.as_ref().is_some_and(|driver| self.session.providers.contains_key(driver));
-        match answer {
-            Some(Answer::Agrees) => link("has the disk where it is published"),
-            Some(Answer::InFlux) => {
-                link("nothing to compare while an attach or detach is unfinished")
+        let missing = pair.machine.as_ref().and_then(|it| comparison.missing.get(it));
+        let summary = match (missing, power) {
+            (Some(missing), _) => format!("the machine {missing}"),
+            (None, Some(power)) if power.state == PowerState::Unreadable => {
+                format!("power state unknown; {disk}")
             }
-            Some(Answer::Unknown(failure)) => link(&format!("cannot be asked: {failure}")),
-            Some(Answer::Differs(drift)) => {
-                self.advise(vec![advice::for_drift(drift)]);
-                link("differs").stuck("disagreement", drift, None)
-            }
-            None if has_provider => link("nothing to compare yet"),
-            None if self.session.unusable_clouds.is_empty() => {
-                link("not asked; no --cloud-provider serves this volume")
-            }
-            None => link(&format!("cannot be asked: {}", self.session.unusable_clouds.join("; "))),
-        }
+            (None, Some(power)) => format!("{}; {disk}", self.facts.power.describe(power)),
+            (None, None) => format!("power state not read; {disk}"),
+        };
+        let machine = pair.machine.as_ref().or(power.map(|it| &it.machine));
+        let link = Link::new("cloud", machine.map_or("machine", MachineId::as_str), summary);
+        self.with_problem(link, disagreement)
     }
 }
 
@@ -130,7 +125,7 @@ fn describe_attachment(pair: &PairReport) -> Link {
     };
     let state = match (attachment.deleted, attachment.status.attached, &pair.device) {
         (Some(_), ..) => "being deleted".into(),
-        (None, true, Some(device)) => format!("attached at {device}"),
+        (None, true, Some(device)) => format!("attached at {}", place(device)),
         (None, true, None) => "attached".into(),
         (None, false, _) => "not attached".to_owned(),
     };
@@ -138,7 +133,7 @@ fn describe_attachment(pair: &PairReport) -> Link {
 }
 
 pub(super) fn describe_node(node: Option<&Node>) -> String {
-    let Some(node) = node else { return "does not exist".into() };
+    let Some(node) = node else { return MISSING.into() };
     let marks = [
         (node.ready, "Ready"),
         (!node.ready, "not Ready"),

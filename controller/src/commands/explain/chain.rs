@@ -1,90 +1,100 @@
 //! From an object to its attachments. A missing link ends its branch, never the command.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use berth_state::{
-    Backing, Inspection, NamespacedName, NodeName, Object, PairKey, PairReport, Pod, PodRef,
-    PodVolume, PvName, Uid, Unresolved, Wait,
+    Backing, Inspection, NamespacedName, NodeName, PairReport, Pod, PodRef, PodVolume, PvName, Uid,
+    Unresolved, Wait,
 };
+use serde_json::Value;
 
-use super::advice;
+use super::Explanation;
 use super::attachment::describe_node;
-use super::link::Link;
+use super::link::{Link, MISSING};
 use super::scope::Scope;
-use crate::cli::Target;
 use crate::cluster::raw::{self, text};
 use crate::cluster::slim;
 use crate::commands::ages::Ages;
-use crate::commands::comparison::{Answer, Comparison, Extent, compare};
-use crate::commands::session::Session;
+use crate::commands::comparison::{Extent, compare};
+use crate::commands::diagnosis::Facts;
+use crate::commands::objects::{Found, Object};
+use crate::commands::overrides::{Overrides, Shown};
+use crate::commands::power::PowerStates;
+use crate::commands::session::{Marks, Session};
+use crate::commands::{outlook, remedies};
 
 pub(super) struct Chain<'a> {
-    pub session: &'a Session,
-    pub inspection: &'a Inspection,
-    pub pairs: Vec<PairReport>,
-    pub comparison: Comparison,
-    pub ages: Ages,
+    pub facts: Facts<'a>,
+    pub pairs: &'a [PairReport],
     advice: Vec<Vec<String>>,
+    /// Those in the tree, attached or not.
+    volumes: Vec<String>,
 }
 
-pub(super) struct Findings {
-    pub tree: Link,
-    pub advice: Vec<String>,
-    /// Those in the tree.
-    pub nodes: BTreeSet<NodeName>,
-    pub answers: BTreeMap<PairKey, Answer>,
+pub(super) async fn explain(
+    session: &Session,
+    mut inspection: Inspection,
+    marks: &Marks,
+    found: &Found,
+) -> anyhow::Result<Explanation> {
+    let mut objects = Vec::new();
+    for object in found.objects() {
+        let pod = if let Object::Pod(_) = object { object.read(session).await? } else { None };
+        objects.push((object, pod));
+    }
+    let scopes: Vec<_> = objects
+        .iter()
+        .flat_map(|(it, pod)| Scope::of(session, &inspection, it, pod.as_ref()))
+        .collect();
+    let is_shown = |pair: &PairReport| scopes.iter().any(|scope| scope.covers(pair));
+    let power = PowerStates::gather(session, &mut inspection, is_shown).await;
+    let pairs: Vec<_> = inspection.pairs().into_iter().filter(is_shown).collect();
+    // Once for the whole tree: a disagreement costs a wait and a second list of the cluster.
+    let comparison = compare(session, &inspection, &pairs, Extent::Pairs).await?;
+    let ages = Ages::gather(session, &inspection).await;
+
+    let facts = Facts {
+        session,
+        inspection: &inspection,
+        comparison: &comparison,
+        power: &power,
+        ages: &ages,
+    };
+    let mut chain = Chain { facts, pairs: &pairs, advice: Vec::new(), volumes: Vec::new() };
+    let (mut links, mut nodes) = (Vec::new(), Vec::new());
+    for (object, pod) in &objects {
+        links.push(match object {
+            Object::Pod(name) => chain.pod(name, pod.as_ref()).await,
+            Object::Claim(name) => {
+                let followed = inspection.follow(&PodVolume::Claim(name.clone()), &Uid::new(""));
+                let problem =
+                    followed.err().filter(|it| !matches!(it, Unresolved::ClaimMissing(_)));
+                chain.claim(name, problem, &[]).await
+            }
+            Object::Pv(name) => chain.pv(name).await,
+            Object::Node(name) => {
+                nodes.push(name.clone());
+                chain.node(name).await
+            }
+        });
+    }
+    let Chain { advice, volumes, .. } = chain;
+    let shown = Shown::Only { pairs: &pairs, nodes: &nodes, volumes: &volumes };
+    let overrides = Overrides::gather(session, &inspection, marks, &shown).await;
+    let has_node =
+        |node: &NodeName| nodes.contains(node) || pairs.iter().any(|it| it.key.node == *node);
+    let recovery =
+        outlook::on_nodes(session, &mut inspection, &comparison.answers, has_node).await?;
+    let skipped = session.skipped(&pairs, &comparison);
+    let advice = advice.concat();
+    Ok(Explanation {
+        advice,
+        recovery,
+        overrides,
+        skipped,
+        ..Explanation::of(session, found, links)
+    })
 }
 
-impl<'a> Chain<'a> {
-    pub(super) async fn explain(
-        session: &'a Session,
-        inspection: &'a Inspection,
-        target: &Target,
-    ) -> anyhow::Result<Findings> {
-        let mut chain = Self {
-            session,
-            inspection,
-            pairs: inspection.pairs(),
-            comparison: Comparison::default(),
-            ages: Ages::gather(session, inspection).await,
-            advice: Vec::new(),
-        };
-        let namespaced = |name| NamespacedName::new(&session.namespace, name);
-        let tree = match target {
-            Target::Pod(name) => chain.pod(&namespaced(name)).await?,
-            Target::Claim(name) => {
-                let claim = namespaced(name);
-                chain.ask_cloud(Scope::of_claim(session, inspection, &claim).as_slice()).await?;
-                let followed = inspection.follow(&PodVolume::Claim(claim.clone()), &Uid::new(""));
-                chain.claim(&claim, followed.err(), &[]).await
-            }
-            Target::Pv(name) => {
-                let pv = PvName::new(name);
-                chain.ask_cloud(&[Scope::of_pv(session, inspection, &pv)]).await?;
-                chain.pv(&pv).await
-            }
-            Target::Node(name) => {
-                let node = NodeName::new(name);
-                chain.ask_cloud(&[Scope::Node(node.clone())]).await?;
-                chain.node(&node).await
-            }
-        };
-        let mut nodes: BTreeSet<_> = chain.pairs.into_iter().map(|pair| pair.key.node).collect();
-        if let Target::Node(name) = target {
-            nodes.insert(NodeName::new(name));
-        }
-        let (advice, answers) = (chain.advice.concat(), chain.comparison.answers);
-        Ok(Findings { tree, advice, nodes, answers })
-    }
-
-    /// Once for the whole tree: a disagreement costs a wait and a second list of the cluster.
-    async fn ask_cloud(&mut self, scopes: &[Scope]) -> anyhow::Result<()> {
-        self.pairs.retain(|pair| scopes.iter().any(|scope| scope.covers(pair)));
-        self.comparison =
-            compare(self.session, self.inspection, &self.pairs, Extent::Pairs).await?;
-        Ok(())
-    }
-
+impl Chain<'_> {
     pub(super) fn advise(&mut self, lines: Vec<String>) {
         if !self.advice.contains(&lines) {
             self.advice.push(lines);
@@ -92,28 +102,23 @@ impl<'a> Chain<'a> {
     }
 
     fn unresolved(&mut self, link: Link, cause: Unresolved, pods: &[PodRef]) -> Link {
-        self.advise(vec![advice::for_unresolved(&cause)]);
+        self.advise(vec![remedies::for_unresolved(&cause)]);
         let wait = Wait::Unresolved(cause);
-        link.stuck(wait.label(), wait, self.ages.of_pods(pods))
+        link.stuck(wait.label(), wait, self.facts.ages.of_pods(pods))
     }
 
-    async fn pod(&mut self, name: &NamespacedName) -> anyhow::Result<Link> {
-        let pods = raw::pods_in(&name.namespace);
-        let Some(object) = raw::find(&self.session.api, &pods, &name.name).await? else {
-            return Ok(Link::new("pod", name, "does not exist"));
-        };
-        let Ok(Object { revision, content: Ok(pod), .. }) =
+    async fn pod(&mut self, name: &NamespacedName, object: Option<&Value>) -> Link {
+        let Some(object) = object else { return Link::new("pod", name, MISSING) };
+        let Ok(berth_state::Object { revision, content: Ok(pod), .. }) =
             slim::parse::<Pod>(object.to_string().as_bytes())
         else {
-            return Ok(Link::new("pod", name, "does not parse"));
+            return Link::new("pod", name, "does not parse");
         };
         let waiting = [PodRef { name: name.clone(), uid: revision.uid.clone() }];
-        let (session, inspection) = (self.session, self.inspection);
-        let scope_of = |volume| Scope::of_pod_volume(session, inspection, volume, &revision.uid);
-        self.ask_cloud(&pod.volumes.iter().filter_map(scope_of).collect::<Vec<_>>()).await?;
+        let Facts { session, inspection, .. } = self.facts;
         let mut children = Vec::new();
         for volume in &pod.volumes {
-            let followed = self.inspection.follow(volume, &revision.uid);
+            let followed = self.facts.inspection.follow(volume, &revision.uid);
             children.push(match (volume, followed) {
                 (PodVolume::Claim(claim) | PodVolume::OwnedClaim(claim), followed) => {
                     self.claim(claim, followed.err(), &waiting).await
@@ -142,19 +147,17 @@ impl<'a> Chain<'a> {
             Some(node) => format!("{phase} on {node}"),
         };
         let link = Link::new("pod", name, summary).with(children);
-        let is_down = |node: &&NodeName| !self.inspection.node(node).is_some_and(|node| node.ready);
+        let is_down =
+            |node: &&NodeName| !self.facts.inspection.node(node).is_some_and(|node| node.ready);
         let deadline =
             raw::time(&object["metadata"]["deletionTimestamp"]).filter(|_| !pod.terminated);
         let (Some(deadline), Some(node)) = (deadline, pod.node.as_ref().filter(is_down)) else {
-            return Ok(link);
+            return link;
         };
-        self.advise(advice::for_pod_on_dead_node(node, self.inspection.node(node)));
-        let overdue = self.ages.seconds_since(deadline);
-        Ok(link.stuck(
-            "pod-terminating",
-            "it is being deleted, and keeps its volumes until its node reports that it has ended",
-            Some(overdue),
-        ))
+        let message = format!(
+            "it is being deleted, and keeps its volumes until node {node} reports that it has ended"
+        );
+        link.stuck("pod-terminating", message, Some(self.facts.ages.seconds_since(deadline)))
     }
 
     async fn claim(
@@ -163,9 +166,9 @@ impl<'a> Chain<'a> {
         problem: Option<Unresolved>,
         waiting: &[PodRef],
     ) -> Link {
-        let claim = self.inspection.claim(name);
+        let claim = self.facts.inspection.claim(name);
         let summary =
-            claim.map_or("does not exist", |claim| if claim.bound { "Bound" } else { "not bound" });
+            claim.map_or(MISSING, |claim| if claim.bound { "Bound" } else { "not bound" });
         let mut link = Link::new("claim", name, summary);
         if let Some(pv) = claim.and_then(|claim| claim.volume.as_ref()) {
             link = link.with(vec![self.pv(pv).await]);
@@ -177,9 +180,10 @@ impl<'a> Chain<'a> {
     }
 
     async fn pv(&mut self, name: &PvName) -> Link {
-        let pv = self.inspection.pv(name);
+        self.volumes.push(name.to_string());
+        let pv = self.facts.inspection.pv(name);
         let summary = match pv.map(|pv| &pv.backing) {
-            None => "does not exist".into(),
+            None => MISSING.into(),
             Some(Backing::NeedsNoAttach) => "needs no attach".into(),
             Some(Backing::Flex) => "FlexVolume".into(),
             Some(Backing::Invalid(fault)) => fault.to_string(),
@@ -188,18 +192,18 @@ impl<'a> Chain<'a> {
                 |csi| format!("{} {}", csi.driver, csi.handle),
             ),
         };
-        let scope = Scope::of_pv(self.session, self.inspection, name);
+        let scope = Scope::of_pv(self.facts.session, self.facts.inspection, name);
         Link::new("volume", name, summary).with(self.attachments(&scope).await)
     }
 
     async fn node(&mut self, name: &NodeName) -> Link {
         let mut children = self.attachments(&Scope::Node(name.clone())).await;
         for (pod, _, cause) in
-            self.inspection.unresolved().into_iter().filter(|(_, node, _)| node == name)
+            self.facts.inspection.unresolved().into_iter().filter(|(_, node, _)| node == name)
         {
             let link = Link::new("pod", &pod.name, "has a volume that does not resolve");
             children.push(self.unresolved(link, cause, &[pod]));
         }
-        Link::new("node", name, describe_node(self.inspection.node(name))).with(children)
+        Link::new("node", name, describe_node(self.facts.inspection.node(name))).with(children)
     }
 }

@@ -4,6 +4,8 @@ use serde::Serialize;
 
 use crate::commands::terminal::{Page, Tone, age};
 
+pub(super) const MISSING: &str = "does not exist";
+
 /// One object on the way from a pod to its disk.
 #[derive(Serialize)]
 pub(super) struct Link {
@@ -45,13 +47,23 @@ impl Link {
         Self { children, ..self }
     }
 
+    pub(super) fn is_missing(&self) -> bool {
+        self.summary == MISSING && self.children.is_empty()
+    }
+
+    /// What waits for another is told before that other, so the last problem is nearest the cause.
+    pub(super) fn deepest_problem(&self) -> Option<&str> {
+        let own = self.problem.as_ref().map(|it| it.message.as_str());
+        self.children.iter().rev().find_map(Self::deepest_problem).or(own)
+    }
+
     pub(super) fn draw(&self, page: &mut Page, branch: &str, indent: &str) {
         page.line(Tone::Plain, format!("{branch}{} {}: {}", self.kind, self.name, self.summary));
         if let Some(problem) = &self.problem {
             let stem = if self.children.is_empty() { "   " } else { "│  " };
-            let duration =
-                problem.seconds.map(|seconds| format!(" for {}", age(seconds))).unwrap_or_default();
-            page.line(Tone::Bad, format!("{indent}{stem}STUCK{duration}: {}", problem.message));
+            let label =
+                problem.seconds.map_or("problem".into(), |it| format!("waiting {}", age(it)));
+            page.line(Tone::Bad, format!("{indent}{stem}{label}: {}", problem.message));
         }
         for (index, child) in self.children.iter().enumerate() {
             let (branch, stem) = if index + 1 == self.children.len() {

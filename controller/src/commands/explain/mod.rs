@@ -1,75 +1,98 @@
 //! `berth explain`
 
-mod advice;
 mod attachment;
 mod chain;
+mod in_namespace;
 mod link;
 mod scope;
 
 use serde::Serialize;
 
-use self::chain::{Chain, Findings};
 use self::link::Link;
-use super::leases::Leader;
-use super::session::Session;
+use super::objects::{self, Found};
+use super::outlook;
+use super::overrides::Overrides;
+use super::session::{self, Session};
 use super::terminal::{self, Page, Tone};
-use super::{outlook, power};
-use crate::cli::ExplainFlags;
-use crate::election::LeaderRecord;
+use crate::cli::ObjectFlags;
 
 #[derive(Serialize)]
 struct Explanation {
     tree: Link,
+    verdict: String,
     advice: Vec<String>,
     recovery: Vec<outlook::Row>,
+    #[serde(flatten)]
+    overrides: Overrides,
+    /// What the command did not look at.
+    skipped: Vec<String>,
     /// Which Berth replica leads, according to its Lease.
     controller: String,
 }
 
-pub(crate) async fn run(flags: &ExplainFlags) -> anyhow::Result<u8> {
+pub(crate) async fn run(flags: &ObjectFlags) -> anyhow::Result<u8> {
     let session = Session::open(&flags.query).await?;
-    let mut inspection = session.inspect().await?;
-    power::read_holders(&session, &mut inspection).await;
-    let Findings { tree, advice, nodes, answers } =
-        Chain::explain(&session, &inspection, &flags.target).await?;
-    let recovery =
-        outlook::on_nodes(&session, &mut inspection, &answers, |it| nodes.contains(it)).await?;
-    let controller = describe_leader(&session);
-    terminal::print(
-        flags.query.output,
-        &Explanation { tree, advice, recovery, controller },
-        Explanation::as_text,
-    )
-    .map(|()| 0)
-}
-
-fn describe_leader(session: &Session) -> String {
-    let Leader { identity, record: LeaderRecord { policy, counted, .. } } = match &session.leader {
-        Ok(Some(leader)) => leader,
-        Ok(None) => return "No Berth holds a Lease in this cluster.".into(),
-        Err(error) => return format!("Cannot tell whether a Berth leads: {error}"),
+    let found = objects::find(&session, flags).await?;
+    let mut explanation = match session.inspect_with_marks().await {
+        Ok((inspection, marks)) => chain::explain(&session, inspection, &marks, &found).await?,
+        Err(error) if session::is_forbidden(&error) && in_namespace::can_explain(&found) => {
+            in_namespace::explain(&session, &found).await?
+        }
+        Err(error) => return Err(error),
     };
-    format!(
-        "{identity} leads in {} mode. In the last ten minutes it fenced {} and timed out {} of at most {} nodes each.",
-        policy.mode.as_str(),
-        counted.forced.fenced.len(),
-        counted.forced.timed_out.len(),
-        policy.max_forced_nodes
-    )
+    let exists = explanation.conclude(&session, &found).await;
+    terminal::print(flags.query.output, &explanation, Explanation::as_text)?;
+    Ok(u8::from(flags.query.strict && !exists))
 }
 
 impl Explanation {
+    fn of(session: &Session, found: &Found, mut links: Vec<Link>) -> Self {
+        let tree = match (found, links.pop()) {
+            (Found::Pods(kind, name, pods), last) => {
+                links.extend(last);
+                Link::new(kind, name, format!("{} pods", pods.len())).with(links)
+            }
+            (Found::One(_), Some(link)) => link,
+            (Found::One(object), None) => Link::new("object", object, link::MISSING),
+        };
+        let (verdict, advice, recovery, overrides, skipped) = Default::default();
+        let controller = session.describe_leader();
+        Self { tree, verdict, advice, recovery, overrides, skipped, controller }
+    }
+
+    /// Returns whether there was anything to explain.
+    async fn conclude(&mut self, session: &Session, found: &Found) -> bool {
+        let problem = self.tree.deepest_problem();
+        let (exists, verdict) = match found {
+            Found::One(object) if self.tree.is_missing() && problem.is_none() => {
+                let hint = match &object.other_namespaces(session).await[..] {
+                    [] => String::new(),
+                    [namespace, ..] => {
+                        format!(" There is one in namespace {namespace}: add -n {namespace}.")
+                    }
+                };
+                (false, format!("There is no {object}.{hint}"))
+            }
+            Found::Pods(.., pods) if pods.is_empty() => (false, "No pod matches.".into()),
+            _ if let Some(problem) = problem => {
+                (true, format!("Cause: {}.", problem.trim_end_matches('.')))
+            }
+            _ if self.skipped.is_empty() => (true, "No problem was found with the volumes.".into()),
+            _ => (true, "No problem was found in what could be looked at.".into()),
+        };
+        self.verdict = verdict;
+        exists
+    }
+
     fn as_text(&self, page: &mut Page) {
         self.tree.draw(page, "", "");
-        outlook::draw(&self.recovery, page);
         page.gap();
-        if !self.advice.is_empty() {
-            page.line(Tone::Doubtful, "What to do:");
-            for advice in &self.advice {
-                page.line(Tone::Plain, format!("  {advice}"));
-            }
-            page.gap();
-        }
+        page.line(if self.advice.is_empty() { Tone::Plain } else { Tone::Bad }, &self.verdict);
+        page.section(Tone::Doubtful, "What to do:", self.advice.iter());
+        outlook::draw(&self.recovery, page);
+        self.overrides.draw(page);
+        page.section(Tone::Doubtful, "Not looked at:", self.skipped.iter());
+        page.gap();
         page.line(Tone::Plain, &self.controller);
     }
 }

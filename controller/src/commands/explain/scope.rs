@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use berth_state::{
-    DiskId, Inspection, NamespacedName, NodeName, PairReport, PersistentVolume, PodVolume, PvName,
-    Uid, Volume, VolumeName,
+    DiskId, Inspection, NamespacedName, NodeName, PairReport, PersistentVolume, Pod, PodVolume,
+    PvName, Uid, Volume, VolumeName,
 };
+use serde_json::Value;
 
+use crate::cluster::slim;
+use crate::commands::objects::Object;
 use crate::commands::session::Session;
 
 pub(super) enum Scope {
@@ -20,12 +23,36 @@ pub(super) enum Scope {
 }
 
 impl Scope {
+    /// `pod` is the whole object, if it is a pod that exists.
+    pub(super) fn of(
+        session: &Session,
+        inspection: &Inspection,
+        object: &Object,
+        pod: Option<&Value>,
+    ) -> Vec<Self> {
+        match object {
+            Object::Claim(name) => Vec::from_iter(Self::of_claim(session, inspection, name)),
+            Object::Pv(name) => vec![Self::of_pv(session, inspection, name)],
+            Object::Node(name) => vec![Self::Node(name.clone())],
+            Object::Pod(_) => {
+                let pod = pod.and_then(|it| slim::parse::<Pod>(it.to_string().as_bytes()).ok());
+                let Some((uid, Ok(pod))) = pod.map(|it| (it.revision.uid, it.content)) else {
+                    return Vec::new();
+                };
+                pod.volumes
+                    .iter()
+                    .filter_map(|it| Self::of_pod_volume(session, inspection, it, &uid))
+                    .collect()
+            }
+        }
+    }
+
     pub(super) fn of_pv(session: &Session, inspection: &Inspection, pv: &PvName) -> Self {
         let volume = inspection.pv(pv).and_then(PersistentVolume::volume);
         Self::of_volume(session, inspection, Some(pv), volume.map(AsRef::as_ref))
     }
 
-    pub(super) fn of_claim(
+    fn of_claim(
         session: &Session,
         inspection: &Inspection,
         claim: &NamespacedName,
@@ -33,7 +60,7 @@ impl Scope {
         Some(Self::of_pv(session, inspection, inspection.claim(claim)?.volume.as_ref()?))
     }
 
-    pub(super) fn of_pod_volume(
+    fn of_pod_volume(
         session: &Session,
         inspection: &Inspection,
         volume: &PodVolume,

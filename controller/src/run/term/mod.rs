@@ -4,40 +4,49 @@
 //! this process or another, a lost lease looks exactly like a crash.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use berth_state::recovery::{self, Lease, PodHealth, Recovery, Settings};
 use berth_state::{
-    Action, Attachment, Claim, CloudRequest, CsiDriver, CsiNode, Engine, Event, Node,
-    PersistentVolume, Pod, Policy, Role,
+    Action, Attachment, Claim, CloudRequest, CsiDriver, CsiNode, Engine, Event, Happened,
+    Measurement, Node, PersistentVolume, Pod, Policy, Role,
 };
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
 
+use super::clouds::{Asker, Questions};
 use super::providers::{self, Providers};
 use crate::clock::Clock;
 use crate::cluster::contact::Contacts;
-use crate::cluster::events::{self, Entry};
 use crate::cluster::messages::{Message, Watched};
 use crate::cluster::publish_secret::{self, PublishSecret};
 use crate::cluster::requests::Requests;
 use crate::cluster::watch::Watcher;
-use crate::election::{Counted, Elector};
+use crate::election::{Counted, Elector, Findings};
+use crate::history::{Announcement, Announcer};
 use crate::http::Probe;
 use crate::logging::{self, shortened};
-use crate::metrics::{Metrics, Summaries};
+use crate::logins::Logins;
+use crate::metrics::{Metrics, Summaries, Troubles};
 use crate::recovery::{Executor, Reader};
 
 /// When the queue is full, watches wait, and the API server holds their backlog.
 const EVENT_QUEUE: usize = 256;
 /// The engine shares its thread with the lease's renewal and the probes, which run between slices.
 const STEPS_IN_A_SLICE: usize = 256;
+/// How often the findings on the Lease are brought up to date.
+const FINDINGS_PERIOD: Duration = Duration::from_secs(2);
 
 pub(super) struct Term {
     pub policy: Policy,
     /// In a driver's own pod, with only the stock attacher's rights.
     pub is_drop_in: bool,
+    /// The history is kept on a Lease, and some installations may take none.
+    pub keeps_history: bool,
     pub recovery: Settings,
+    pub logins: Arc<Logins>,
     pub requests: Requests,
     pub providers: Providers,
     pub metrics: Arc<Metrics>,
@@ -50,7 +59,7 @@ struct Tasks<'a> {
     term: &'a Term,
     running: JoinSet<()>,
     events: mpsc::Sender<Message>,
-    notices: mpsc::Sender<Entry>,
+    announcer: Announcer,
     relists: Vec<Arc<Notify>>,
 }
 
@@ -63,10 +72,11 @@ impl Term {
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
         let (tried, election_tried) = watch::channel(false);
         let (counted, counted_so_far) = watch::channel(Counted::default());
-        let tasks = Tasks::start(self, events.clone(), &election_tried);
+        let mut tasks = Tasks::start(self, events.clone(), &election_tried);
+        let (questions, findings) = tasks.ask_clouds();
         tokio::select! {
-            () = elector.serve_one_term(&events, &tried, &counted_so_far) => Ok(()),
-            failure = self.drive(tasks, inbox, probes, counted) => failure,
+            () = elector.serve_one_term(&events, &tried, &counted_so_far, &findings) => Ok(()),
+            failure = self.drive(tasks, inbox, probes, counted, questions) => failure,
         }
     }
 
@@ -76,11 +86,15 @@ impl Term {
         mut inbox: mpsc::Receiver<Message>,
         probes: &mut mpsc::Receiver<Probe>,
         counted: watch::Sender<Counted>,
+        questions: watch::Sender<Arc<Questions>>,
     ) -> anyhow::Result<()> {
         let clock = Clock::start();
         let new = if self.is_drop_in { Engine::drop_in_attacher } else { Engine::new };
         let mut engine = new(self.policy.clone(), self.providers.dialects(), fastrand::u64(..));
         let mut recovery = Recovery::new(self.recovery.clone(), &mut engine, fastrand::u64(..));
+        engine.note_incidents();
+        let mut findings_due = tokio::time::interval(FINDINGS_PERIOD);
+        findings_due.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let executor = Arc::new(self.executor(clock));
         let mut received = Vec::new();
         loop {
@@ -91,15 +105,23 @@ impl Term {
                         match message {
                             Message::Engine(input) => engine.handle_input(input, clock.now()),
                             Message::Recovery(input) => recovery.handle(input, &mut engine, clock.now()),
+                            Message::OutagesEarlier(outages) => {
+                                outages.into_iter().for_each(|(pv, it)| engine.resume_outage(pv, it.into()));
+                            }
                         }
                     }
                 }
                 () = clock.reach(deadline) => {}
+                _ = findings_due.tick() => {
+                    questions.send_replace(Questions::of(&engine, &self.logins, clock.now()).into());
+                }
                 Some(probe) = probes.recv() => match probe {
                     Probe::IsSynced(answer) => drop(answer.send(engine.is_synced() && recovery.is_synced())),
                     Probe::Summary(answer) => {
-                        let (engine, recovery) = (engine.summary(clock.now()), recovery.summary());
-                        drop(answer.send(Summaries { engine, recovery }));
+                        let summary = engine.summary(clock.now());
+                        let troubles = Troubles::of(&engine, &summary, clock.now());
+                        let recovery = recovery.summary();
+                        drop(answer.send(Summaries { engine: summary, recovery, troubles }));
                     }
                 },
                 // A task that panicked leaves a request unanswered for ever. A restart is safe.
@@ -111,8 +133,16 @@ impl Term {
             for action in actions {
                 tasks.perform(action, &engine);
             }
-            for action in recovery.poll(&mut engine, clock.now()) {
-                tasks.perform_for_recovery(action, &executor);
+            let actions = recovery.poll(&mut engine, clock.now());
+            for incident in engine.take_incidents() {
+                if let Happened::OutageBegan(_) = incident.what {
+                    findings_due.reset_immediately();
+                }
+                self.metrics.record_incident(&incident);
+                tasks.announcer.announce(Announcement::of_incident(incident));
+            }
+            for action in actions {
+                tasks.perform_for_recovery(action, &executor, &engine);
             }
             let (forced, restarts) = (engine.forced_nodes(), recovery.restarts(clock.now()));
             counted.send_replace(Counted { forced, restarts });
@@ -131,16 +161,20 @@ impl Term {
 
 impl<'a> Tasks<'a> {
     fn start(term: &'a Term, events: mpsc::Sender<Message>, start: &watch::Receiver<bool>) -> Self {
-        let (notices, outbox) = mpsc::channel(events::QUEUE);
-        let mut tasks =
-            Self { term, running: JoinSet::new(), events, notices, relists: Vec::new() };
+        let mut running = JoinSet::new();
+        let announcer = Announcer::start(
+            &mut running,
+            Some(&term.requests).filter(|_| !term.is_drop_in),
+            Some(&term.recovery.lease).filter(|_| term.keeps_history),
+            term.metrics.clone(),
+        );
+        let mut tasks = Self { term, running, events, announcer, relists: Vec::new() };
         tasks.watch::<PersistentVolume>(start);
         tasks.watch::<CsiNode>(start);
         tasks.relists = vec![tasks.watch::<Attachment>(start)];
         if term.is_drop_in {
             return tasks;
         }
-        tasks.running.spawn(events::run(term.requests.clone(), outbox));
         if term.recovery.restart_broken_pods {
             tasks.watch::<(PodHealth, Pod)>(start);
         } else {
@@ -155,6 +189,16 @@ impl<'a> Tasks<'a> {
         let nodes = tasks.watch::<(recovery::Node, Node)>(start);
         tasks.relists.push(nodes);
         tasks
+    }
+
+    fn ask_clouds(&mut self) -> (watch::Sender<Arc<Questions>>, watch::Receiver<Findings>) {
+        let (questions, asked) = watch::channel(Arc::default());
+        let (found, findings) = watch::channel(Findings::default());
+        let Term { providers, logins, metrics, .. } = self.term;
+        let (logins, metrics) = (logins.clone(), metrics.clone());
+        let asker = Asker::new(providers.all(), logins, metrics, self.announcer.clone());
+        self.running.spawn(asker.run(asked, found));
+        (questions, findings)
     }
 
     fn watch<K: Watched>(&mut self, start: &watch::Receiver<bool>) -> Arc<Notify> {
@@ -227,11 +271,17 @@ impl<'a> Tasks<'a> {
             }
             Action::Relist => self.relists.iter().for_each(|relist| relist.notify_one()),
             Action::Notify(notice) => {
-                let message = engine.message(&notice).to_string();
-                self.announce(Entry::of_engine(notice, &message));
+                self.announcer.announce(Announcement::of_engine(&notice, engine))
             }
             Action::Measure(measurement) => {
-                logging::measurement(&measurement);
+                match &measurement {
+                    Measurement::Sweep { driver, failure: None, .. } => {
+                        self.term.logins.record(driver, None);
+                    }
+                    Measurement::RoleChanged(Role::Leading) => self.announcer.begin_history(),
+                    _ => {}
+                }
+                logging::measurement(&measurement, engine);
                 self.term.metrics.record(&measurement);
             }
         }
@@ -250,7 +300,12 @@ impl<'a> Tasks<'a> {
         PublishSecret::of(self.term.requests.api.clone(), attachment.zip(volume))
     }
 
-    fn perform_for_recovery(&mut self, action: recovery::Action, executor: &Arc<Executor>) {
+    fn perform_for_recovery(
+        &mut self,
+        action: recovery::Action,
+        executor: &Arc<Executor>,
+        engine: &Engine,
+    ) {
         match action {
             recovery::Action::Request(node, request) => {
                 tracing::debug!(
@@ -268,16 +323,9 @@ impl<'a> Tasks<'a> {
             }
             recovery::Action::Notify(notice) => {
                 self.term.metrics.record_recovery(&notice.note);
-                self.announce(Entry::of_recovery(&notice));
+                self.announcer.announce(Announcement::of_recovery(&notice, engine));
             }
             _ => {}
-        }
-    }
-
-    fn announce(&self, entry: Entry) {
-        logging::event(&entry);
-        if !self.term.is_drop_in && self.notices.try_send(entry).is_err() {
-            self.term.metrics.record_dropped_event();
         }
     }
 

@@ -37,7 +37,9 @@ async fn the_lease_gets_a_turn_after_each_slice_of_a_long_reconcile() {
     let term = Term {
         policy: Policy::default(),
         is_drop_in: false,
+        keeps_history: false,
         recovery: Default::default(),
+        logins: Arc::default(),
         requests: Requests { api: Api::served_by(Router::new()).await, authority: Arc::default() },
         providers: Default::default(),
         metrics: Arc::default(),
@@ -61,8 +63,9 @@ async fn the_lease_gets_a_turn_after_each_slice_of_a_long_reconcile() {
         .flatten()
         .for_each(|input| events.try_send(Message::Engine(input)).ok().unwrap());
     let (notices, outbox) = mpsc::channel(PODS);
+    let announcer = crate::history::Announcer::to_queue(notices);
     let tasks =
-        Tasks { term: &term, running: JoinSet::new(), events, notices, relists: Vec::new() };
+        Tasks { term: &term, running: JoinSet::new(), events, announcer, relists: Vec::new() };
     let (_prober, mut probes) = mpsc::channel(1);
     let counted = watch::Sender::new(Default::default());
 
@@ -80,6 +83,6 @@ async fn the_lease_gets_a_turn_after_each_slice_of_a_long_reconcile() {
     tokio::select! {
         biased;
         done = renewals => assert_eq!(done, PODS),
-        result = term.drive(tasks, inbox, &mut probes, counted) => panic!("it ended: {result:?}"),
+        result = term.drive(tasks, inbox, &mut probes, counted, watch::Sender::default()) => panic!("it ended: {result:?}"),
     }
 }

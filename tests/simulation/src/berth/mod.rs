@@ -80,6 +80,7 @@ impl Process {
     ) -> Self {
         let new = if is_drop_in { Engine::drop_in_attacher } else { Engine::new };
         let mut engine = new(policy.clone(), [Arc::new(flavor) as Arc<dyn Dialect>], term);
+        engine.note_incidents();
         Self {
             term,
             recovery: Recovery::new(settings.clone(), &mut engine, term),
@@ -215,6 +216,8 @@ impl World {
         process.polls += 1;
         let actions = process.engine.poll_at_most(self.steps_per_poll, now);
         let acts = process.recovery.poll(&mut process.engine, now);
+        let incidents = process.engine.take_incidents();
+        self.incidents.extend(incidents.into_iter().filter(|_| self.trace.is_enabled()));
         let deadlines =
             process.engine.next_deadline().into_iter().chain(process.recovery.next_deadline());
         process.next_turn = deadlines.min().map(|at| at.max(now + millis(1)));

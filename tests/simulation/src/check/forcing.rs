@@ -67,7 +67,10 @@ impl Forcing {
 
 impl World {
     pub(super) fn was_forced_by_hand(&self, node: &NodeName, volume: &Volume, at: Time) -> bool {
-        let names_node = |pv: &PersistentVolume| pv.force_detach_from.as_ref() == Some(node);
+        let names_node = |pv: &PersistentVolume| {
+            let value = pv.force_detach_from.as_ref().map(NodeName::as_str);
+            value.and_then(|it| it.split('/').next()) == Some(node.as_str())
+        };
         let since = self.since_before(at);
         self.pvs_of(volume).any(|pv| self.api.pvs.stored_since(&pv, since).any(names_node))
     }

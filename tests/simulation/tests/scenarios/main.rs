@@ -15,6 +15,7 @@ mod fast_failover;
 mod fencing;
 mod fixed_devices;
 mod handovers;
+mod incidents;
 mod inspection;
 mod isolation;
 mod kept_disks;

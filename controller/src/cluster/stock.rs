@@ -1,17 +1,17 @@
 //! Finds the stock programs by their pods.
 
-use berth_state::{Batching, DriverName};
+use berth_state::{DriverName, Pod};
 use serde_json::Value;
 
-use crate::cluster::api::{Api, Error};
-use crate::cluster::raw::{self, Selector, items, name_of, text};
-use crate::commands::session::Session;
+use super::api::{Api, Error};
+use super::raw::{self, Selector, items, name_of, text};
+use super::slim::Kind;
 
 const MANAGER: &str = "kube-controller-manager";
 const CONTROLLER_NAMES: [&str; 2] = ["persistentvolume-attach-detach-controller", "attachdetach"];
 
 /// The stock attach/detach controller.
-pub(super) enum StockController {
+pub(crate) enum StockController {
     /// In these controller managers.
     On(Vec<String>),
     Off,
@@ -30,12 +30,13 @@ enum Enabled {
 }
 
 /// A pod with a driver's stock attacher.
-pub(super) struct Attacher {
+pub(crate) struct Attacher {
+    pub namespace: String,
     pub pod: String,
     pub takes_lease: bool,
 }
 
-pub(super) async fn controller(api: &Api) -> Result<StockController, Error> {
+pub(crate) async fn controller(api: &Api) -> Result<StockController, Error> {
     let manager = |pod: Value| {
         let others = containers(&pod).filter(|it| it["name"] != "berth");
         is_manager(&pod).then(|| (name_of(&pod).to_owned(), enabled(others.flat_map(arguments))))
@@ -87,29 +88,20 @@ fn enabled<'a>(arguments: impl Iterator<Item = &'a str>) -> Enabled {
     }
 }
 
-/// An attacher learns its driver's name over a socket, so only the pod's own name hints at it.
-pub(super) async fn attachers(
-    api: &Api,
-    namespace: &str,
-    driver: &DriverName,
-) -> Result<Vec<Attacher>, Error> {
+/// In every namespace. An attacher learns its driver's name over a socket, so only the names of the
+/// pod and its namespace hint at it.
+pub(crate) async fn attachers(api: &Api, driver: &DriverName) -> Result<Vec<Attacher>, Error> {
     let hint = driver.as_str().split('.').next().unwrap_or_default();
     let attacher = |pod: Value| {
         let container = containers(&pod).find(|it| text(&it["name"]).contains("attacher"))?;
         let words = words(arguments(container));
         let flag = words.iter().rposition(|word| word.trim_start_matches('-') == "leader-election");
         let takes_lease = flag.is_some_and(|index| words.get(index + 1) != Some(&"false"));
-        let pod = name_of(&pod);
-        pod.contains(hint).then(|| Attacher { pod: pod.into(), takes_lease })
+        let (namespace, pod) = (text(&pod["metadata"]["namespace"]), name_of(&pod));
+        let is_of_driver = pod.contains(hint) || namespace.split('-').any(|word| word == hint);
+        is_of_driver.then(|| Attacher { namespace: namespace.into(), pod: pod.into(), takes_lease })
     };
-    raw::list(api, &raw::pods_in(namespace), Selector::All, attacher).await
-}
-
-/// A cloud that takes one update for each machine has a driver that sends the machine's whole list
-/// of disks, from a cache that Berth's changes do not reach.
-pub(super) fn rewrites_disk_lists(session: &Session, driver: &DriverName) -> bool {
-    let provider = session.providers.get(driver);
-    provider.is_some_and(|provider| provider.dialect().pacing().batching == Batching::PerMachine)
+    raw::list(api, Pod::PATH, Selector::All, attacher).await
 }
 
 fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
