@@ -118,10 +118,11 @@ from_helm_release() {
     from_archive "$url" "$url.sha256sum" "$(platform)/helm"
 }
 
+# from_prometheus_release [PROGRAM]
 from_prometheus_release() {
     local base=$PROMETHEUS_DOWNLOADS/v$PROMETHEUS_VERSION name
     name=prometheus-$PROMETHEUS_VERSION.$(platform)
-    from_archive "$base/$name.tar.gz" "$base/sha256sums.txt" "$name/promtool"
+    from_archive "$base/$name.tar.gz" "$base/sha256sums.txt" "$name/${1:-promtool}"
 }
 
 # apt_get ARGUMENT...: keeps its lists and downloads in the cache, so it needs no root.
@@ -166,6 +167,26 @@ from_debian() {
     chmod +x "$CACHE/bin/$program"
 }
 
+# from_history COMMIT: builds that commit's Berth, for Compute Engine only, as `berth-COMMIT`. Its
+# source stays beside it, for the chart.
+from_history() (
+    local folder=$CACHE/released/$1
+    git cat-file -e "$1^{commit}" || fail "The upgrade tests need commit $1. In a shallow clone, run: git fetch --unshallow"
+    echo "Building Berth as of $1" >&2
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    git archive "$1" | tar -xm -C "$folder"
+    # The build folder is shared, for the dependencies that are compiled already. The target folder
+    # is not, so today's `berth` stays. Cargo would take the two commits' crates for the same ones,
+    # unless their profiles differ.
+    CARGO_BUILD_BUILD_DIR=$(realpath -m "$CARGO_TARGET_DIR") cargo build --locked \
+        --manifest-path "$folder/Cargo.toml" --target-dir "$folder/target" --config profile.dev.debug=false \
+        --package berth --no-default-features --features gce
+    cp "$folder/target/debug/berth" "$folder/berth"
+    rm -rf "$folder/target"
+    ln -sf "$folder/berth" "$CACHE/bin/berth-$1"
+)
+
 need() {
     local program servers=(kube-apiserver kube-controller-manager kube-scheduler kubeadm kubelet)
     local firmware=$CACHE/debian/qemu-system-x86/usr/share
@@ -183,6 +204,8 @@ need() {
             helm) from_conda kubernetes-helm helm || from_helm_release ;;
             # conda-forge's Prometheus has no promtool.
             promtool) from_debian promtool promtool 2>/dev/null || from_debian prometheus promtool || from_prometheus_release ;;
+            prometheus) from_conda prometheus prometheus || from_prometheus_release prometheus ;;
+            berth-*) from_history "${program#berth-}" ;;
             qemu-system-x86_64) from_debian qemu-system-x86 "$program" -L "$firmware/qemu" -L "$firmware/seabios" || true ;;
             mke2fs | e2fsck | debugfs) from_debian e2fsprogs "$program" || true ;;
             depmod) from_debian kmod depmod || true ;;
