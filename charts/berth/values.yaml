@@ -2,8 +2,12 @@
 mode: monitor
 # An upgrade that leaves attacher or controller mode must name that mode here.
 confirmLeavingMode: ""
+# A change to controller mode is refused while a pod in kube-system runs the stock attach/detach
+# controller. Name here the pods that only seem to, such as the mirror pod of a machine that is gone.
+ignoreControllerManagerPods: []
 
-# Taint a node out-of-service when it is not Ready and its machine is stopped.
+# Taint a node out-of-service when it is not Ready and its machine is stopped. Without this or
+# recovery.fastFailover, a pod on such a node stays down until someone acts.
 fenceNodes: false
 # Ends a pod's outage without a person. Read docs/recovery.md first: each part deletes pods.
 recovery:
@@ -26,6 +30,9 @@ recovery:
 syncPeriod: 30s
 # Where the stock attachers of the AWS and Azure drivers keep their Leases.
 attacherLeaseNamespace: kube-system
+# A replica is Ready only once it has read from the cloud, so a rollout with bad credentials stops
+# while the old replicas still run. Recommended for production.
+strictReadiness: false
 logFormat: text
 logLevel: info
 
@@ -83,8 +90,15 @@ image:
   repository: ""
   # Defaults to the chart's appVersion.
   tag: ""
+  # Such as sha256:0123…. It decides which image runs, whatever the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# The name of the chart's objects. Defaults to the release's name, with -berth if that lacks it.
+fullnameOverride: ""
+# Labels for every object and pod.
+commonLabels: {}
 
 replicas: 2
 # Enough for 1,000 nodes and 10,000 volumes: see docs/performance.md.
@@ -112,6 +126,9 @@ hostAliases: []
 # The port of /healthz, /readyz and /metrics.
 httpPort: 8080
 
+rbac:
+  # With false, grant the rights yourself. `helm template` prints them for your values.
+  create: true
 serviceAccount:
   create: true
   # Defaults to the release's full name.
@@ -133,9 +150,13 @@ tolerations:
     operator: Exists
 # Replaces the default, which prefers to keep the replicas on different nodes and in different zones.
 affinity: {}
+# An entry with no labelSelector gets the one that selects Berth's replicas.
+topologySpreadConstraints: []
 
 podLabels: {}
 podAnnotations: {}
+# Flags of `berth run`. Those that begin with --aws-, --azure-, --gce-, --cloud- or --kube- also go
+# to `helm test` and to the check before an uninstall.
 extraArgs: []
 extraEnv: []
 extraVolumes: []
@@ -144,16 +165,28 @@ extraVolumeMounts: []
 serviceMonitor:
   enabled: false
   labels: {}
+  # These two default to Prometheus's own.
+  interval: ""
+  scrapeTimeout: ""
+  relabelings: []
+  metricRelabelings: []
 prometheusRule:
   enabled: false
   labels: {}
-  # The URL of your copy of docs/operations.md. Each alert links to its entry there.
-  runbookUrl: docs/operations.md
+  # The URL of your copy of docs/operations.md. With it, each alert has a runbook_url to its entry.
+  runbookUrl: ""
+  # Labels for every alert.
+  alertLabels: {}
+  # Changes to single alerts, by name. Each may set enabled, expr, for, labels and annotations:
+  #   BerthVolumeDown: {for: 5m, labels: {severity: warning}}
+  #   BerthCloudThrottled: {enabled: false}
+  overrides: {}
 # A ConfigMap that Grafana's dashboard sidecar picks up.
 grafanaDashboard:
   enabled: false
   labels:
     grafana_dashboard: "1"
+  annotations: {}
 networkPolicy:
   enabled: false
   # Peers that may scrape metrics. Empty admits all.

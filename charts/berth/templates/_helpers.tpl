@@ -1,5 +1,6 @@
 {{- define "berth.fullname" -}}
-{{ contains "berth" .Release.Name | ternary .Release.Name (print .Release.Name "-berth") | trunc 58 | trimSuffix "-" }}
+{{- $usual := contains "berth" .Release.Name | ternary .Release.Name (print .Release.Name "-berth") -}}
+{{ .Values.fullnameOverride | default $usual | trunc 58 | trimSuffix "-" }}
 {{- end }}
 
 {{- define "berth.serviceAccount" -}}
@@ -16,11 +17,16 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: controller
 {{- end }}
 
-{{- define "berth.labels" -}}
+{{- define "berth.ownLabels" -}}
 app.kubernetes.io/name: berth
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The chart's own labels win over commonLabels, because objects are found by them. */}}
+{{- define "berth.labels" -}}
+{{ merge (include "berth.ownLabels" . | fromYaml) (.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
 {{/* The metadata of an object that is named after the release. */}}
@@ -29,6 +35,27 @@ name: {{ include "berth.fullname" . }}
 namespace: {{ .Release.Namespace }}
 labels:
   {{- include "berth.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* As berth.metadata, for a list of the root and the values with that object's own labels and annotations. */}}
+{{- define "berth.metadataWith" -}}
+{{- $metadata := include "berth.metadata" (first .) | fromYaml -}}
+{{ mergeOverwrite $metadata (pick (last .) "labels" "annotations") | toYaml }}
+{{- end }}
+
+{{/*
+The annotations of the release's Deployment in the cluster, as JSON. It is found by its labels,
+since an upgrade that forgets fullnameOverride would look for another name.
+*/}}
+{{- define "berth.installed" -}}
+{{- $found := dict }}
+{{- range (lookup "apps/v1" "Deployment" .Release.Namespace "").items }}
+{{- $labels := .metadata.labels | default dict }}
+{{- if and (eq (get $labels "app.kubernetes.io/name") "berth") (eq (get $labels "app.kubernetes.io/instance") $.Release.Name) }}
+{{- $found = .metadata.annotations | default dict }}
+{{- end }}
+{{- end }}
+{{- toJson $found }}
 {{- end }}
 
 {{/* The enabled clouds, as YAML: each one's name, and the Lease of its driver's stock attacher. */}}
@@ -57,10 +84,25 @@ labels:
 {{- define "berth.commonArgs" -}}
 - --mode={{ .Values.mode }}
 - --fence-nodes={{ .Values.fenceNodes }}
-- --attacher-lease-namespace={{ .Values.attacherLeaseNamespace }}
-{{- if .Values.gce.enabled }},{{ (include "berth.drivers" . | fromYaml).gce }}={{ .Values.gce.attacherLeaseNamespace }}{{ end }}
+- --attacher-lease-namespace={{ include "berth.attacherNamespaces" . }}
 {{ include "berth.cloudArgs" . }}
 {{- include "berth.recoveryArgs" . }}
+{{- end }}
+
+{{- define "berth.attacherNamespaces" -}}
+{{ .Values.attacherLeaseNamespace }}
+{{- if .Values.gce.enabled }},{{ (include "berth.drivers" . | fromYaml).gce }}={{ .Values.gce.attacherLeaseNamespace }}{{ end }}
+{{- end }}
+
+{{/* Those of extraArgs that `check` takes too. A word that is not a flag goes with the flag before it. */}}
+{{- define "berth.extraCheckArgs" -}}
+{{- $taken := false }}
+{{- range .Values.extraArgs }}
+{{- if hasPrefix "-" . }}{{ $taken = regexMatch "^--(aws|azure|gce|cloud|kube)-" . }}{{ end }}
+{{- if $taken }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* An upgrade with --reuse-values may lack all of `recovery`, or any part of it. */}}
@@ -90,8 +132,7 @@ labels:
 
 {{/* Whether a node has one of Berth's marks, or may get one from a replica that is being replaced. */}}
 {{- define "berth.hasTaintsToLift" -}}
-{{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace (include "berth.fullname" .) }}
-{{- dig "metadata" "annotations" "berth/taints-nodes" "" $installed }}
+{{- get (include "berth.installed" . | fromJson) "berth/taints-nodes" }}
 {{- range (lookup "v1" "Node" "" "").items }}
 {{- if dig "metadata" "annotations" "berth/recovery" "" . }}true{{ end }}
 {{- range .spec.taints }}{{ if eq (toString .value) "berth" }}true{{ end }}{{ end }}

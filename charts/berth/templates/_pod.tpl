@@ -1,11 +1,20 @@
-{{/* What the controller's pod and the test's pod share, so that the test has the same identity. */}}
+{{/* What the controller's pods and the hooks' pods share, so that a hook has the same identity. */}}
 
+{{/* For a list of the root and the labels that this kind of pod is found by. */}}
 {{- define "berth.podLabels" -}}
-{{- if and .Values.azure.enabled .Values.azure.workloadIdentity.clientId }}
-azure.workload.identity/use: "true"
+{{- $values := (first .).Values }}
+{{- $labels := last . | fromYaml }}
+{{- if and $values.azure.enabled $values.azure.workloadIdentity.clientId }}
+{{- $_ := set $labels "azure.workload.identity/use" "true" }}
 {{- end }}
-{{- with .Values.podLabels }}
-{{ toYaml . }}
+{{- merge $labels ($values.podLabels | default dict) ($values.commonLabels | default dict) | toYaml }}
+{{- end }}
+
+{{- define "berth.image" -}}
+{{- with .Values.image }}
+{{- if .digest }}{{ .repository }}{{ with .tag }}:{{ . }}{{ end }}@{{ .digest }}
+{{- else }}{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -48,7 +57,7 @@ volumes:
 
 {{- define "berth.container" -}}
 name: berth
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+image: {{ include "berth.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 resources: {{ toJson .Values.resources }}
 securityContext:
@@ -63,8 +72,16 @@ env:
   {{- if include "berth.hasGceCredentials" . }}
   - {name: GOOGLE_APPLICATION_CREDENTIALS, value: /var/run/secrets/gce/credentials.json}
   {{- end }}
+  {{- $extra := list }}
   {{- range .Values.extraEnv }}
+  {{- $extra = append $extra .name }}
   - {{ toJson . }}
+  {{- end }}
+  {{- /* Server-side apply refuses a variable that is there twice. */}}
+  {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" }}
+  {{- if not (has $name $extra) }}
+  - {name: {{ $name }}, valueFrom: {fieldRef: {fieldPath: {{ $field }}}}}
+  {{- end }}
   {{- end }}
 {{- if and .Values.aws.enabled .Values.aws.existingSecret }}
 envFrom:

@@ -1,20 +1,29 @@
 {{- $values := .Values }}
 
 {{- /* This check comes first: forgotten values also fail the other checks, and this message names the real risk. */}}
-{{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace (include "berth.fullname" .) }}
-{{- $mode := dig "metadata" "annotations" "berth/mode" "monitor" $installed }}
-{{- $spent := dig "metadata" "annotations" "berth/confirmed-leaving" "" $installed }}
-{{- if and $spent (eq $spent $values.confirmLeavingMode) }}
-  {{- fail (printf "confirmLeavingMode=%s is left over from the last upgrade, and would let this one through unguarded. Clear it with --set confirmLeavingMode=" $spent) }}
-{{- end }}
-{{- if and (ne $mode "monitor") (ne $mode $values.confirmLeavingMode) }}
-  {{- if ne $mode $values.mode }}
-    {{- fail (printf "This release is in %s mode, and the upgrade would put it in %s mode, where disks may stop being attached. If values were forgotten, pass them or --reuse-values. To go on, follow docs/migration.md and set confirmLeavingMode=%s." $mode $values.mode $mode) }}
+{{- $installed := include "berth.installed" . | fromJson }}
+{{- $mode := get $installed "berth/mode" | default "monitor" }}
+{{- /* A confirmation that the last upgrade had too is only left over. It confirms nothing, and may stay. */}}
+{{- $isLeftOver := eq $mode (get $installed "berth/confirmed-leaving") }}
+{{- if and (ne $mode "monitor") (or $isLeftOver (ne $mode $values.confirmLeavingMode)) }}
+  {{- $confirm := printf "set confirmLeavingMode=%s." $mode }}
+  {{- if $isLeftOver }}
+    {{- $confirm = printf "confirm anew: confirmLeavingMode=%s is left over from the last upgrade, so first upgrade with only that value cleared, and then set it again." $mode }}
   {{- end }}
-  {{- range dig "metadata" "annotations" "berth/clouds" "" $installed | splitList "," | compact }}
+  {{- if ne $mode $values.mode }}
+    {{- fail (printf "This release is in %s mode, and the upgrade would put it in %s mode, where disks may stop being attached. If values were forgotten, pass them or --reuse-values. To go on, follow docs/migration.md and %s" $mode $values.mode $confirm) }}
+  {{- end }}
+  {{- range get $installed "berth/clouds" | splitList "," | compact }}
     {{- if not (index $values . "enabled") }}
-      {{- fail (printf "This release attaches the disks of %s, and the upgrade would stop that. Set %s.enabled=true, or put the driver's attacher back and set confirmLeavingMode=%s." . . $mode) }}
+      {{- fail (printf "This release attaches the disks of %s, and the upgrade would stop that. Set %s.enabled=true, or put the driver's attacher back and %s" . . $confirm) }}
     {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- /* Only on the way in: a release that is in this mode already must stay open to an urgent upgrade. */}}
+{{- if and (eq $values.mode "controller") (ne $mode "controller") }}
+  {{- with include "berth.stockControllers" . }}
+    {{- fail (printf "The stock attach/detach controller is on in kube-system: %s. In controller mode, Berth would work against it. Turn it off in every kube-controller-manager first, as step 3 of docs/migration.md shows." .) }}
   {{- end }}
 {{- end }}
 

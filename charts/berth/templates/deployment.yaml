@@ -26,8 +26,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "berth.selector" . | nindent 8 }}
-        {{- include "berth.podLabels" . | indent 8 }}
+        {{- include "berth.podLabels" (list . (include "berth.selector" .)) | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "berth.podSpec" . | nindent 6 }}
@@ -47,6 +46,13 @@ spec:
                     {{- include "berth.selector" $ | nindent 20 }}
             {{- end }}
       {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      {{- $replicas := dict "labelSelector" (dict "matchLabels" (include "berth.selector" $ | fromYaml)) }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{ if hasKey . "labelSelector" }}{{ toJson . }}{{ else }}{{ merge (deepCopy .) $replicas | toJson }}{{ end }}
+        {{- end }}
+      {{- end }}
       containers:
         - args:
             - run
@@ -55,6 +61,9 @@ spec:
             - --http-endpoint=:{{ include "berth.httpPort" . }}
             - --log-format={{ .Values.logFormat }}
             - --log-level={{ .Values.logLevel }}
+            {{- if .Values.strictReadiness }}
+            - --strict-readiness
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

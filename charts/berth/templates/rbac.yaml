@@ -1,28 +1,10 @@
+{{- /* An upgrade with --reuse-values may lack the value, and must keep its rights. */}}
+{{- if ne (toString (.Values.rbac).create) "false" }}
 {{- $clouds := include "berth.clouds" . | fromYaml }}
 {{- $acts := ne .Values.mode "monitor" }}
 {{- $recovery := .Values.recovery | default dict }}
 {{- $name := printf "%s:%s" .Release.Namespace (include "berth.fullname" .) }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" (include "berth.serviceAccount" .) "namespace" .Release.Namespace) }}
-{{- if .Values.serviceAccount.create }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- $annotations := deepCopy .Values.serviceAccount.annotations }}
-  {{- $identities := dict
-    "eks.amazonaws.com/role-arn" (and .Values.aws.enabled .Values.aws.roleArn)
-    "azure.workload.identity/client-id" (and .Values.azure.enabled .Values.azure.workloadIdentity.clientId)
-    "azure.workload.identity/tenant-id" (and .Values.azure.enabled .Values.azure.workloadIdentity.tenantId)
-    "iam.gke.io/gcp-service-account" (and .Values.gce.enabled .Values.gce.workloadIdentity.serviceAccount) }}
-  {{- range $key, $value := $identities }}
-  {{- if $value }}{{ $_ := set $annotations $key $value }}{{ end }}
-  {{- end }}
-  name: {{ include "berth.serviceAccount" . }}
-  namespace: {{ .Release.Namespace }}
-  annotations: {{ toJson $annotations }}
-  labels:
-    {{- include "berth.labels" . | nindent 4 }}
----
-{{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -66,7 +48,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote
 subjects: {{ toJson $subjects }}
 
 {{- /* Berth's own Lease is always in kube-system, so that two installs exclude each other. */}}
-{{- $leases := dict "kube-system" (list (ternary "berth" "berth-monitor" $acts)) }}
+{{- $own := ternary "berth" "berth-monitor" $acts }}
+{{- $leases := dict "kube-system" (list $own (print $own "-history")) }}
 {{- range $cloud, $lease := ternary $clouds dict $acts }}
 {{- $namespace := (index $.Values $cloud).attacherLeaseNamespace | default $.Values.attacherLeaseNamespace }}
 {{- $_ := set $leases $namespace (append (get $leases $namespace | default list) $lease) }}
@@ -138,4 +121,5 @@ metadata:
     {{- include "berth.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ print $name ":azure-config" | quote }}}
 subjects: {{ toJson $subjects }}
+{{- end }}
 {{- end }}
