@@ -84,14 +84,10 @@ since an upgrade that forgets fullnameOverride would look for another name.
 {{- define "berth.commonArgs" -}}
 - --mode={{ .Values.mode }}
 - --fence-nodes={{ .Values.fenceNodes }}
-- --attacher-lease-namespace={{ include "berth.attacherNamespaces" . }}
+- --attacher-lease-namespace={{ .Values.attacherLeaseNamespace }}
+{{- if .Values.gce.enabled }},{{ (include "berth.drivers" . | fromYaml).gce }}={{ .Values.gce.attacherLeaseNamespace }}{{ end }}
 {{ include "berth.cloudArgs" . }}
 {{- include "berth.recoveryArgs" . }}
-{{- end }}
-
-{{- define "berth.attacherNamespaces" -}}
-{{ .Values.attacherLeaseNamespace }}
-{{- if .Values.gce.enabled }},{{ (include "berth.drivers" . | fromYaml).gce }}={{ .Values.gce.attacherLeaseNamespace }}{{ end }}
 {{- end }}
 
 {{/* Those of extraArgs that `check` takes too. A word that is not a flag goes with the flag before it. */}}

@@ -1,6 +1,6 @@
 {{/*
 The pods in kube-system that run the stock attach/detach controller, with commas. This follows
-controller/src/commands/check/stock.rs, and a test holds the two to the same answers.
+controller/src/cluster/stock.rs, and a test holds the two to the same answers.
 */}}
 {{- define "berth.stockControllers" -}}
 {{- $running := list }}

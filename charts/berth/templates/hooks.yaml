@@ -39,13 +39,6 @@ spec:
     - args:
         - check
         - --leaving
-        - --mode={{ .Values.mode }}
-        - --attacher-lease-namespace={{ include "berth.attacherNamespaces" . }}
-        {{- if eq .Values.mode "monitor" }}
-        {{- /* A managed driver's attacher cannot be seen. With no cloud, only a driver that Berth has served needs one. */}}
-        - --cloud-provider=
-        {{- else }}
-        {{- include "berth.cloudArgs" . | nindent 8 }}
-        {{- end }}
+        {{- include "berth.commonArgs" . | nindent 8 }}
         {{- include "berth.extraCheckArgs" . | indent 8 }}
       {{- include "berth.container" . | nindent 6 }}

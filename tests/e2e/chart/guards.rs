@@ -149,6 +149,8 @@ async fn the_test_hook_fails_until_a_replica_leads() {
 async fn an_uninstall_waits_for_berths_taint_and_leaves_only_what_the_docs_list() {
     let scene = Scene::aws().await;
     let (node, release) = (scene.node("n1").await, Release(&scene));
+    let attacher = json!({"name": "csi-attacher"});
+    add_system_pod(&scene, json!({"name": "ebs-csi-controller-0"}), attacher).await;
     release.set("fenceNodes=true").await.unwrap();
     let berth = release.start_pod().await;
     scene.power_off(&node);
@@ -162,7 +164,6 @@ async fn an_uninstall_waits_for_berths_taint_and_leaves_only_what_the_docs_list(
     release.helm(&["rollback", "berth", "1"]).await.unwrap();
     release.change("logLevel=debug").await.unwrap();
 
-    // No attacher's pod can be seen here, as with a managed driver. A monitor may leave all the same.
     scene.power_on(&node).await;
     scene.event(&node.name, "NodeUnfenced", "").await;
     release.uninstall().await.unwrap();

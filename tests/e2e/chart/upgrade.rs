@@ -4,7 +4,6 @@ use std::process::Command;
 
 use berth_tests::paths::*;
 use berth_tests::{Berth, Database, Scene, User, eventually, program, run};
-use rustix::process::Signal;
 use serde_json::json;
 
 use super::read;
@@ -39,8 +38,7 @@ async fn roll(release: &Release<'_>, replicas: &mut [Berth; 2], image: fn(Comman
     for replica in replicas {
         let mut old = std::mem::replace(replica, release.start_pod_as(image).await);
         assert!(!old.log().contains("forbidden"));
-        old.signal(Signal::TERM);
-        assert!(old.exited().await.success());
+        old.terminate().await;
     }
 }
 
@@ -140,8 +138,7 @@ async fn the_releases_values_can_be_reused_with_all_of_its_monitoring_on() {
 }
 
 async fn roll_back(db: &Database, mut berth: Berth) -> Berth {
-    berth.signal(Signal::TERM);
-    assert!(berth.exited().await.success());
+    berth.terminate().await;
     let mut command = released(db.command("run"));
     command.args(["--fence-nodes", "--attach-detach-reconcile-sync-period=1s"]);
     let old = Berth::spawn(command, &db.plane, &db.plane.kubeconfig(User::Berth)).ready().await;
