@@ -87,7 +87,9 @@ fn dead_mount(world: &mut World, key: &PairKey) -> Option<()> {
     View::new(world, key).filter(|it| {
         // In the middle of a repair, a kubelet that restarts forgets to report the mount.
         let is_reliable = it.pair.cloud.device().is_some() || it.is_deleting();
-        it.has_dead_mount() && is_reliable && !it.may_be_mounted()
+        // While the record names another machine, no report counts as an unmount for the detach.
+        let has_left = it.is_deleting() && it.node.is_some_and(|it| it.ready) && !it.is_in_use();
+        it.has_dead_mount() && is_reliable && (has_left || !it.may_be_mounted())
     })?;
     world.node_states.entry(&key.node).dead_mounts.on_unmounted(&key.volume);
     Some(())

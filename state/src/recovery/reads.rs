@@ -54,7 +54,7 @@ impl<T> Read<T> {
         }
     }
 
-    /// A write has shown that the answer is out of date.
+    /// A request that failed has shown that the answer may be out of date.
     pub(super) fn discard(&mut self) {
         self.last = None;
     }

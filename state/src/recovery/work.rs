@@ -200,6 +200,7 @@ impl Work {
                 let PowerOff::Sent(note) = std::mem::take(&mut self.power_off) else { return None };
                 let PowerOffOutcome::Refused(failure) = outcome else { return Some(note) };
                 self.power_off = PowerOff::Refused(failure, now);
+                self.local_disks.discard();
             }
         }
         None

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::view::ACT_WITHIN;
+use super::view::{ACT_WITHIN, may_trigger_recovery};
 use super::{Planned, Step, View};
 use crate::model::{Holder, Power, Time};
 use crate::recovery::{CloudMachine, Note, Part, Request, Wait};
@@ -19,19 +19,24 @@ pub(super) fn plan(view: &View<'_>, steps: &mut Vec<Step>) -> Planned {
         return Ok(());
     }
     // A node with no volume can wait for the ordinary fence, and leave the cap to those that have one.
-    let has_volumes = view.attached().next().is_some();
+    let has_volumes = view.attached().any(|volume| may_trigger_recovery(&volume));
     if !view.facts.settings.fast_failover
         || !view.is_silent()
         || !(has_volumes || started.is_some())
     {
         return Ok(());
     }
+    // Also on a paused node: a start that goes unseen there would not time the silence anew.
+    let machine = view.machine();
+    if let Ok(machine) = &machine {
+        let last_act = view.record().and_then(|record| record.power_off.as_ref().or(started));
+        let since = view.heard_at().max(last_act.map(|act| view.recorded_at(act.at)));
+        let deleted_at = || view.world.node_states.get(view.name)?.history.unready_since();
+        let since = since.or_else(deleted_at).unwrap_or(view.now());
+        steps.push(Step::WatchPower(machine.clone(), since));
+    }
     view.may_touch_node()?;
-    let machine = view.machine()?;
-    let last_act = view.record().and_then(|record| record.power_off.as_ref().or(started));
-    let since = view.heard_at().max(last_act.map(|act| view.recorded_at(act.at)));
-    let deleted_at = || view.world.node_states.get(view.name)?.history.unready_since();
-    steps.push(Step::WatchPower(machine.clone(), since.or_else(deleted_at).unwrap_or(view.now())));
+    let machine = machine?;
 
     let stopped_at = read_as_stopped(view, &machine)?;
     view.may_act()?;

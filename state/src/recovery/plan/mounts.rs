@@ -1,6 +1,6 @@
 //! Which mounts on a node are dead, and whether new pods would get a working one (rule 12).
 
-use super::view::{ACT_WITHIN, RECHECK_AFTER};
+use super::view::{ACT_WITHIN, RECHECK_AFTER, may_trigger_recovery};
 use super::{Halt, Planned, View};
 use crate::model::{Drift, Location, PairKey, VolumeName};
 use crate::plan::View as PairView;
@@ -9,7 +9,7 @@ use crate::recovery::{CloudMachine, Request, Restart, Wait};
 impl<'a> View<'a> {
     /// The volumes that pods want, and whose disk the cloud has confirmed to have vanished or moved.
     pub(super) fn broken(&self) -> impl Iterator<Item = PairView<'a>> {
-        self.pairs().filter(|volume| self.is_broken(volume))
+        self.pairs().filter(|volume| may_trigger_recovery(volume) && self.is_broken(volume))
     }
 
     fn is_broken(&self, volume: &PairView<'_>) -> bool {

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::pods::User;
-use super::view::{ACT_WITHIN, RECHECK_AFTER};
+use super::view::{ACT_WITHIN, RECHECK_AFTER, may_trigger_recovery};
 use super::{Halt, Planned, Step, View};
 use crate::model::{NodeName, Power, Time};
+use crate::plan::View as PairView;
 use crate::recovery::work::PowerOff;
 use crate::recovery::{CloudMachine, Node, Note, Part, Request, SHORTEST_SILENCE, Silence, Wait};
 
@@ -56,7 +57,7 @@ fn machine_to_stop(
     let (Some(node), Some(after)) = (view.node(), settings.power_off_after) else {
         return Ok(None);
     };
-    let is_needed = || view.attached().any(|volume| volume.pods_want());
+    let is_needed = || view.attached().any(|volume| is_held_from_a_pod(&volume));
     if !settings.fast_failover || !view.is_silent() || !is_needed() {
         return Ok(None);
     }
@@ -76,7 +77,8 @@ fn machine_to_stop(
 
     let users = view.holders()?;
     users.iter().try_for_each(User::is_not_paused)?;
-    let movable: Vec<_> = users.iter().filter(|user| view.may_move(user).is_ok()).collect();
+    let waiting = users.iter().filter(|user| user.volumes.iter().any(is_held_from_a_pod));
+    let movable: Vec<_> = waiting.filter(|user| view.may_move(user).is_ok()).collect();
     if movable.is_empty() {
         users.iter().try_for_each(|user| view.may_move(user))?;
         return Ok(None);
@@ -87,6 +89,12 @@ fn machine_to_stop(
     view.world.power.fresh(&machine.id, view.now()).ok_or(Wait::InProgress)?;
     let (_, asked) = view.pods_read(view.is_within(ACT_WITHIN))?;
     Ok(Some((machine, asked + ACT_WITHIN)))
+}
+
+/// A VolumeAttachment that never attached keeps no disk from anybody.
+fn is_held_from_a_pod(volume: &PairView<'_>) -> bool {
+    let is_attached = volume.is_listed() || volume.attachment.is_some_and(|it| it.status.attached);
+    is_attached && volume.pods_want() && may_trigger_recovery(volume)
 }
 
 fn is_first_request(view: &View<'_>, earlier: Option<&Silence>) -> Result<(), Wait> {

@@ -65,10 +65,7 @@ fn start<'a>(view: &View<'a>, open: &Restarts, steps: &mut Vec<Step>) -> Planned
     if broken.is_empty() {
         return Ok(());
     }
-    view.may_act()?;
-    if !view.world.nodes.get(view.name).is_some_and(|node| node.ready) {
-        return Err(Wait::NodeNotReady.into());
-    }
+    may_restart_on_node(view)?;
     if view.facts.restarted_nodes.full_until(view.name, view.now()).is_some() {
         return Err(Wait::ForcedLimit.into());
     }
@@ -94,6 +91,19 @@ fn start<'a>(view: &View<'a>, open: &Restarts, steps: &mut Vec<Step>) -> Planned
     held
 }
 
+fn may_restart_on_node(view: &View<'_>) -> Result<(), Wait> {
+    view.may_act()?;
+    let is_ready = view.world.nodes.get(view.name).is_some_and(|node| node.ready);
+    if is_ready { Ok(()) } else { Err(Wait::NodeNotReady) }
+}
+
+/// A replacement starts only with all its disks.
+fn can_be_replaced<'a>(view: &View<'a>, users: &[User<'a>]) -> Planned {
+    users.iter().try_for_each(|user| view.may_restart(user))?;
+    let mut needed = users.iter().flat_map(|user| &user.volumes);
+    needed.try_for_each(|volume| view.is_there_for_a_new_pod(volume))
+}
+
 /// Rule 12.
 fn restart_of<'a>(view: &View<'a>, volume: &PairView<'a>, on_node: &Restarts) -> Planned<Restart> {
     let full_until = view.facts.restarted_disks.full_until(volume.pair.named_disk());
@@ -102,10 +112,7 @@ fn restart_of<'a>(view: &View<'a>, volume: &PairView<'a>, on_node: &Restarts) ->
     }
     view.is_available(volume)?;
     let users = view.users_to_restart([*volume].into_iter())?;
-    users.iter().try_for_each(|user| view.may_restart(user))?;
-    // A replacement starts only with all its disks.
-    let mut needed = users.iter().flat_map(|user| &user.volumes);
-    needed.try_for_each(|other| view.is_there_for_a_new_pod(other))?;
+    can_be_replaced(view, &users)?;
 
     let elsewhere = view.facts.other_records(view.name).flat_map(|(_, record)| record.restarts());
     let busy: Vec<_> = elsewhere.chain(on_node).flat_map(|(_, restart)| &restart.pods).collect();
@@ -135,8 +142,9 @@ fn delete_pods(view: &View<'_>, open: &Restarts, steps: &mut Vec<Step>) -> Plann
     if users.is_empty() {
         return Ok(());
     }
-    view.may_act()?;
-    users.iter().try_for_each(|user| view.may_restart(user))?;
+    // The record may be minutes old.
+    may_restart_on_node(view)?;
+    can_be_replaced(view, &users)?;
     view.pods_read(view.is_within(ACT_WITHIN))?;
     view.work.may_send(view.now())?;
     steps.extend(users.iter().map(|user| {

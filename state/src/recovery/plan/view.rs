@@ -21,6 +21,11 @@ pub(super) const ACT_WITHIN: Duration = Duration::from_secs(2);
 /// What keeps Berth from acting is read again this often.
 pub(super) const RECHECK_AFTER: Duration = Duration::from_secs(30);
 
+/// Rule 8: whoever may create a pod can name any disk inline.
+pub(super) fn may_trigger_recovery(volume: &PairView<'_>) -> bool {
+    volume.pair.pv().is_some()
+}
+
 pub(in crate::recovery) struct View<'a> {
     pub world: &'a World,
     pub facts: &'a Facts,

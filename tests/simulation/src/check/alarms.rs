@@ -31,7 +31,16 @@ impl World {
                 };
                 let behind = self.machines_recently_behind(node);
                 let mut machines = recorded.iter().chain(&behind);
+                // A repair in place leaves `attached` true, and a process that has lost the
+                // driver's lease in the middle of one is right to say that the disk is missing.
+                let is_in_repair = self.attachments_of(disk).any(|it| {
+                    it.node == *node && it.status.attached && it.status.attach_error.is_some()
+                });
+                let lacks_it = |it: &MachineId| self.cloud.slot_of(it, disk).is_none();
                 recorded.iter().any(is_gone)
+                    || (*drift == Drift::NotAttached
+                        && is_in_repair
+                        && recorded.iter().any(lacks_it))
                     || self.excuse(
                         Excuse::ChangedByHand,
                         machines

@@ -206,3 +206,22 @@ fn a_stored_warning_ends_if_the_volume_left_the_node_while_no_berth_ran() {
     world.start_pod("p", "n1", &["v"]);
     world.throughout(minutes(2), |w| !is_warned(w));
 }
+
+#[test]
+fn a_stored_warning_ends_with_its_mount_though_the_record_names_another_machine() {
+    let mut world = base(in_mode(Mode::Attacher));
+    world.detach_by_hand("i1", "v");
+    world.within(minutes(2), is_warned);
+    world.run(seconds(10));
+    world.restart(minutes(1));
+    world.attach_by_hand("i2", "v", "/dev/xvdaa");
+    world.api.attachments.edit(&world.attachment_name("n1", "v"), |it| {
+        it.record.iter_mut().for_each(|record| record.machine = "i2".into());
+    });
+    world.set_zone_down("i2", true);
+    world.delete_pod("p");
+    world.run(minutes(2));
+    assert!(world.attachment("n1", "v").is_some_and(|it| it.deleted.is_some()));
+    world.start_pod("p", "n1", &["v"]);
+    world.throughout(minutes(1), |w| !is_warned(w));
+}

@@ -131,6 +131,22 @@ fn no_pod_is_deleted_while_its_disk_cannot_come_back() {
 }
 
 #[test]
+fn no_pod_is_deleted_if_its_disk_is_deleted_once_the_node_is_tainted() {
+    let mut world = one_node(restarting(Mode::Controller));
+    world.set_queueing(millis(300));
+    world.detach_by_hand("i1", "v");
+    world.within(seconds(40), |w| w.marks("n1").has_restart_taint);
+    world.edit_pod_traits("p", |it| it.is_paused = true);
+    world.restart(seconds(1));
+    world.delete_disk_by_hand("i1", "v");
+    world.run(minutes(2));
+    let (before, pod) = (deletions(&world), world.pod_uid("p"));
+    world.edit_pod_traits("p", |it| it.is_paused = false);
+    world.throughout(minutes(3), |w| deletions(w) == before && w.pod_uid("p") == pod);
+    assert_eq!(world.recovery_wait("n1", Part::Restart), Some(Wait::DiskUnavailable("v".into())));
+}
+
+#[test]
 fn a_cloud_that_finds_nothing_causes_no_restart() {
     for mode in MODES {
         let mut world = one_node(restarting(mode));

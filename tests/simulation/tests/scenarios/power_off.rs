@@ -161,6 +161,41 @@ fn a_machine_with_no_disk_that_a_pod_needs_is_left() {
 }
 
 #[test]
+fn a_machine_whose_only_disk_never_attached_is_left() {
+    let mut world = usual();
+    world.delete_pod("p");
+    world.add_disk("missing");
+    world.delete_disk_by_hand("i1", "missing");
+    world.start_pod("p", "n1", &["missing"]);
+    world.run(minutes(1));
+    assert_eq!(spared_because(&mut world), None);
+}
+
+#[test]
+fn a_machine_whose_only_disk_is_named_inline_is_left() {
+    let mut world = usual();
+    world.delete_pod("p");
+    world.add_disk("x");
+    world.api.pvs.remove(&"x".into());
+    world.start_pod_with("p", "n1", vec![inline(cloud_volume("x"))]);
+    world.within(minutes(1), |w| w.holds("i1", "x") && !w.holds("i1", "v"));
+    assert_eq!(spared_because(&mut world), None);
+}
+
+#[test]
+fn the_silence_is_timed_anew_after_a_start_during_a_pause() {
+    let mut world = usual();
+    world.api.nodes.edit(&"n1".into(), |it| it.paused = true);
+    spared_because(&mut world);
+    world.set_power("i1", Power::Changing);
+    world.run(seconds(20));
+    world.set_power("i1", Power::Running);
+    world.api.nodes.edit(&"n1".into(), |it| it.paused = false);
+    world.throughout(seconds(27), |w| power_offs(w) == 0);
+    world.within(seconds(15), |w| power_offs(w) == 1);
+}
+
+#[test]
 fn a_machine_whose_pods_cannot_move_is_left() {
     let mut world = usual();
     world.edit_pod_traits("p", |it| it.owner = Owner::None);
