@@ -5,6 +5,7 @@ use std::time::Duration;
 use berth_state::{DriverName, Failure};
 
 use crate::connection::Connection;
+use crate::hidden::Hidden;
 use crate::messages::{
     Call, Capabilities, GetControllerCapabilities, GetPluginCapabilities, GetPluginInfo, Probe,
 };
@@ -45,7 +46,7 @@ impl Identity {
 }
 
 async fn ask<C: Call>(to: &Connection, call: C, limit: Duration) -> Result<C::Reply, Failure> {
-    let failed = |status| Failure::new(describe::<C>(&status, &[]));
+    let failed = |status| Failure::new(describe::<C>(&status, &Hidden::default()));
     to.call(call, limit).await.map_err(failed)
 }
 

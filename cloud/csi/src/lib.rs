@@ -4,6 +4,7 @@
 mod connection;
 mod dialect;
 mod driver;
+mod hidden;
 mod identity;
 mod listing;
 mod messages;

@@ -11,6 +11,7 @@ use tonic::Code;
 
 use crate::dialect::{disk_id, machine_id};
 use crate::driver::Driver;
+use crate::hidden::Hidden;
 use crate::messages::{Entry, ListVolumes};
 use crate::outcome::describe;
 
@@ -71,7 +72,9 @@ async fn list(driver: &Driver, urgency: Urgency) -> Result<Listing, Failure> {
             Err(status) if status.code() == Code::Aborted && fresh_starts.next().is_some() => {
                 (listing, token) = Default::default();
             }
-            Err(status) => return Err(Failure::new(describe::<ListVolumes>(&status, &[]))),
+            Err(status) => {
+                return Err(Failure::new(describe::<ListVolumes>(&status, &Hidden::default())));
+            }
         }
     }
     Err(Failure::new(format!("the CSI driver's list of volumes has over {MAX_PAGES} pages")))

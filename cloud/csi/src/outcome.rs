@@ -7,9 +7,10 @@ use berth_provider::steady;
 use berth_state::{ExplainedOutcome, Failure, Outcome};
 use tonic::{Code, Status};
 
+use crate::hidden::Hidden;
 use crate::messages::{Call, Publish, Unpublish};
 
-pub(crate) fn of_publish(status: &Status, hidden: &[String]) -> ExplainedOutcome {
+pub(crate) fn of_publish(status: &Status, hidden: &Hidden) -> ExplainedOutcome {
     let failure = Failure::new(describe::<Publish>(status, hidden));
     // Kubelet fails a pod for good on this code, so it must be the driver's own.
     if status.code() == Code::ResourceExhausted && status.source().is_none() {
@@ -19,7 +20,7 @@ pub(crate) fn of_publish(status: &Status, hidden: &[String]) -> ExplainedOutcome
     }
 }
 
-pub(crate) fn of_unpublish(status: &Status, hidden: &[String]) -> ExplainedOutcome {
+pub(crate) fn of_unpublish(status: &Status, hidden: &Hidden) -> ExplainedOutcome {
     let failure = Failure::new(describe::<Unpublish>(status, hidden));
     // Only the driver's message tells whether it lacks the volume or the node.
     if status.code() == Code::NotFound {
@@ -48,10 +49,8 @@ fn refused_or_unknown(status: &Status, failure: Failure) -> Outcome {
     }
 }
 
-/// A driver may quote its request, so the `hidden` texts are taken out.
-pub(crate) fn describe<C: Call>(status: &Status, hidden: &[String]) -> String {
-    let hidden = hidden.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
-    let message = hidden.fold(status.message().to_owned(), |all, it| all.replace(it, "[hidden]"));
+pub(crate) fn describe<C: Call>(status: &Status, hidden: &Hidden) -> String {
+    let message = hidden.remove_from(status.message());
     format!("{}: {}: {}", C::name(), code_name(status.code()), steady(&message))
 }
 

@@ -15,6 +15,7 @@ use berth_state::{
 use crate::connection::Connection;
 use crate::dialect::{CsiDialect, device_of};
 use crate::driver::Driver;
+use crate::hidden::Hidden;
 use crate::listing::{Lister, Listing};
 use crate::turns::Turns;
 use crate::{outcome, requests};
@@ -40,7 +41,7 @@ impl Csi {
         let (connection, secrets, admission) = self.prepare(batch, secrets).await?;
         let request = requests::publish(&self.driver, &batch.machine, attach, secrets);
         let request = request.map_err(Outcome::Refused)?;
-        let hidden = requests::hidden(&request.secrets, Some(attach));
+        let hidden = Hidden::of(&request.secrets, Some(attach));
         Ok(match self.driver.call(&connection, admission, request).await {
             Ok(it) => {
                 ExplainedOutcome::published(device_of(&attach.disk), it.publish_context.into())
@@ -57,7 +58,7 @@ impl Csi {
         let (connection, secrets, admission) = self.prepare(batch, secrets).await?;
         let request = requests::unpublish(&batch.machine, &detach.disk, secrets);
         let request = request.map_err(Outcome::Refused)?;
-        let hidden = requests::hidden(&request.secrets, None);
+        let hidden = Hidden::of(&request.secrets, None);
         Ok(match self.driver.call(&connection, admission, request).await {
             Ok(_) => Outcome::Detached.into(),
             Err(status) => outcome::of_unpublish(&status, &hidden),

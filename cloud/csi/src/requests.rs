@@ -1,7 +1,5 @@
 //! The requests, as the stock external-attacher builds them.
 
-use std::collections::BTreeMap;
-
 use berth_provider::Secrets;
 use berth_state::{Attach, DiskId, Failure, MachineId, VolumeAccess};
 
@@ -72,19 +70,4 @@ fn access_mode(access: VolumeAccess, tells_writers_apart: bool) -> Result<Access
             ));
         }
     })
-}
-
-/// What no message may show: the secrets, and the mount flags that have a value. The longest is
-/// first, as one may be part of another.
-pub(crate) fn hidden(secrets: &BTreeMap<String, String>, attach: Option<&Attach>) -> Vec<String> {
-    let options = attach.and_then(|attach| attach.attributes.options());
-    let flags = options.iter().flat_map(|it| &it.mount_flags).filter(|flag| flag.contains('='));
-    let mut hidden: Vec<_> =
-        secrets.values().cloned().chain(flags.map(|it| it.to_string())).collect();
-    // As Go's %q and JSON would quote them.
-    hidden.extend(
-        hidden.clone().iter().map(|text| text.escape_debug().to_string().replace("\\'", "'")),
-    );
-    hidden.sort_by_key(|text| std::cmp::Reverse(text.len()));
-    hidden
 }
