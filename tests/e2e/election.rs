@@ -1,6 +1,6 @@
 //! One actor at a time.
 
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
 use berth_tests::paths::*;
 use berth_tests::{Berth, Scene, StockAttacher, eventually};
@@ -101,6 +101,23 @@ async fn a_leader_that_lost_the_api_server_leads_again_when_it_returns() {
     scene.mounted(&second, &volume).await;
     println!("a move ended {:.1?} after the API server's return", returned.elapsed());
     scene.released(&first, &volume).await;
+}
+
+#[tokio::test]
+async fn a_leader_that_takes_its_own_lease_again_keeps_the_count_of_fenced_nodes() {
+    let mut scene = Scene::gce().await;
+    let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let record = json!({"forced": {"fenced": {"n9": now}, "timedOut": {}}}).to_string();
+    let metadata = json!({"name": "berth", "annotations": {"berth/leader": record}});
+    scene.api.create(LEASES, json!({"metadata": metadata})).await;
+    let berth = scene.berth(ELECT).await;
+    berth.logs("took the lease").await;
+    scene.plane.kill_api_server();
+    berth.logs("lost the lease").await;
+    scene.plane.start_api_server().await;
+    eventually("it leads again", async || berth.log().matches("took the lease").count() == 2).await;
+    let record = scene.api.get(LEASES, "berth").await["metadata"]["annotations"].to_string();
+    assert!(record.contains("n9"), "{record}");
 }
 
 #[tokio::test]

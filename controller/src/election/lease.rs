@@ -27,6 +27,8 @@ pub(super) struct Lease {
     seen: Option<(Object, Instant)>,
     /// Written with each renewal.
     pub record: Option<LeaderRecord>,
+    /// A term can begin on a Lease that still names this process.
+    pub is_new_term: bool,
 }
 
 #[derive(Clone)]
@@ -52,6 +54,7 @@ impl Lease {
             follows: main.map(Self::to_string),
             seen: None,
             record: None,
+            is_new_term: false,
         }
     }
 
@@ -150,7 +153,7 @@ impl Lease {
         annotations.remove(FOLLOWS_ANNOTATION);
         annotations.extend(self.follows.clone().map(|main| (FOLLOWS_ANNOTATION.into(), main)));
         if let Some(record) = &mut self.record {
-            if !renewing {
+            if !renewing || self.is_new_term {
                 record.inherit(LeaderRecord::on(&lease).unwrap_or_default());
             }
             record.store_on(&mut lease);

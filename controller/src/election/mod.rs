@@ -176,10 +176,12 @@ impl Elector {
 
     /// Returns the time at which the successful request was sent.
     async fn campaign(&mut self, tried: &watch::Sender<bool>) -> Instant {
+        self.main.is_new_term = true;
         loop {
             let started = Instant::now();
             match self.main.hold(|| true).await {
                 Ok(true) => {
+                    self.main.is_new_term = false;
                     self.grant_main(started);
                     self.complaints = Complaints::default();
                     return started;

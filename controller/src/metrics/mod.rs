@@ -143,6 +143,11 @@ impl Metrics {
         }
     }
 
+    /// A standby verifies nothing, so what its last term found would stand for ever.
+    pub(crate) fn forget_clouds_up(&self) {
+        self.clouds_up.clear();
+    }
+
     pub(crate) fn record_cloud_up(&self, driver: &DriverName, is_up: bool) {
         self.clouds_up.get_or_create(&labels([("driver", driver.as_str())])).set(is_up.into());
     }

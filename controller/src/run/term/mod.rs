@@ -69,6 +69,7 @@ impl Term {
         elector: &mut Elector,
         probes: &mut mpsc::Receiver<Probe>,
     ) -> anyhow::Result<()> {
+        self.metrics.forget_clouds_up();
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
         let (tried, election_tried) = watch::channel(false);
         let (counted, counted_so_far) = watch::channel(Counted::default());
