@@ -1,10 +1,12 @@
 //! `berth pause`, `resume` and `force-detach`.
 
 use std::io::Write;
+use std::process::Stdio;
 
 use berth_tests::paths::*;
 use berth_tests::{Berth, Node, Scene, User, Volume, output_of};
 use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::operating::{assert_says, from_laptop, prints, with_cloud};
 
@@ -88,6 +90,34 @@ async fn force_detach_refuses_where_it_would_only_lie_in_wait() {
         assert_says(&output_of(command).await, 1, &[words]);
     }
     assert!(annotation(&scene, "berth/force-detach").await.is_null());
+}
+
+#[tokio::test]
+async fn force_detach_refuses_a_volume_that_a_pod_with_a_deleted_claim_may_use() {
+    let scene = Scene::aws().await;
+    let mut berth = scene.berth(&[]).await;
+    let (first, _, volume) = scene.base().await;
+    berth.terminate().await;
+    scene.api.delete(CLAIMS, "data").await;
+    let output = with_cloud(&scene, "force-detach pv/data --mode=attacher --yes").await;
+    assert_says(&output, 1, &["may still use the volume"]);
+    assert!(scene.attachment(&first, &volume).await["metadata"]["deletionTimestamp"].is_null());
+}
+
+#[tokio::test]
+async fn force_detach_refuses_if_the_pod_returns_while_it_asks() {
+    let scene = Scene::aws().await;
+    let (_berth, ..) = held(&scene).await;
+    let mut command = scene.command("force-detach");
+    command.arg("pvc/data").env("KUBECONFIG", scene.plane.kubeconfig(User::Berth));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = tokio::process::Command::from(command).kill_on_drop(true).spawn().unwrap();
+    let mut shown = BufReader::new(child.stdout.take().unwrap());
+    shown.read_until(b']', &mut Vec::new()).await.unwrap();
+    scene.add_pod("back", "n1", "data").await;
+    child.stdin.take().unwrap().write_all(b"y\n").await.unwrap();
+    let refusal = String::from_utf8(child.wait_with_output().await.unwrap().stderr).unwrap();
+    assert!(refusal.contains("pod default/back on that node still wants"), "{refusal}");
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use berth_state::{Attachment, Mode, PairReport, Uid, Verdict, Wait};
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Subject, annotate, confirm, delete, wait_until};
 use crate::cli::{ChangeFlags, ForceDetachFlags};
@@ -30,6 +31,7 @@ pub(crate) async fn force_detach(
     let pair = choose(&subject, node.as_deref())?;
     let node = &pair.key.node;
     subject.show(pair)?;
+    refuse_if_wanted(pair)?;
     refuse_if_useless(&session, pair)?;
     let risk = match subject.power.of(pair).map(|it| it.state) {
         Some(PowerState::Stopped) => "That is safe while the machine stays off",
@@ -38,12 +40,21 @@ pub(crate) async fn force_detach(
     confirm(flags, &format!("{risk}. Detach {object} from node {node} without an unmount?"))
         .await?;
 
-    let attachment = pair.attachment.as_ref().map(|(name, _)| name);
-    let uid = attachment.and_then(|name| subject.inspection.attachment_uid(name));
+    let uid = attachment_uid(&subject, pair);
+    // The question may have stood for a long time.
+    let latest = Subject::find(&session, flags).await?;
+    let same =
+        latest.pairs.iter().find(|it| it.key == pair.key && attachment_uid(&latest, it) == uid);
+    let pair = same.context("the attachment has changed meanwhile; nothing was detached")?;
+    refuse_if_wanted(pair)?;
+
     // The first release takes only a node's name, and says nothing of its installation.
     let knows_uids = session.live_leader().is_none_or(|it| it.record.installation.is_some());
     let value = uid.filter(|_| knows_uids).map_or(node.to_string(), |uid| format!("{node}/{uid}"));
-    let stop = crate::run::stop_signal()?;
+    let (stop, mut hangup) = (crate::run::stop_signal()?, signal(SignalKind::hangup())?);
+    let stop = async {
+        tokio::select! { () = stop => {}, _ = hangup.recv() => {} }
+    };
     let outcome = tokio::select! {
         outcome = detach(&session, flags, &subject, pair, uid, &value) => outcome,
         () = stop => Err(anyhow::anyhow!("interrupted; a detach that has begun still ends")),
@@ -68,7 +79,11 @@ fn choose<'a>(subject: &'a Subject, node: Option<&str>) -> anyhow::Result<&'a Pa
     }
 }
 
-fn refuse_if_useless(session: &Session, pair: &PairReport) -> anyhow::Result<()> {
+fn attachment_uid<'a>(subject: &'a Subject, pair: &PairReport) -> Option<&'a Uid> {
+    subject.inspection.attachment_uid(&pair.attachment.as_ref()?.0)
+}
+
+fn refuse_if_wanted(pair: &PairReport) -> anyhow::Result<()> {
     let is_on_former_machine = matches!(pair.verdict, Verdict::Waiting(Wait::OnFormerMachine(..)));
     if let Some(pod) = pair.pods.first().filter(|_| !is_on_former_machine) {
         bail!(
@@ -78,6 +93,15 @@ fn refuse_if_useless(session: &Session, pair: &PairReport) -> anyhow::Result<()>
             pod.name.namespace
         );
     }
+    match &pair.verdict {
+        Verdict::Waiting(wait @ (Wait::PossiblyWanted(_) | Wait::Unreadable(_))) => {
+            bail!("a pod on that node may still use the volume: {wait}")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn refuse_if_useless(session: &Session, pair: &PairReport) -> anyhow::Result<()> {
     ensure!(
         pair.verdict != Verdict::Waiting(Wait::Paused),
         "the volume or its node is paused; `berth resume` ends that"
@@ -117,9 +141,13 @@ async fn detach(
             Ok(pairs.iter().all(|it| it.key != pair.key || it.verdict == Verdict::Settled))
         }
     };
+    let left_behind = match session.policy.mode {
+        Mode::Attacher => ". Its VolumeAttachment stays deleted, so it leaves once it is unmounted",
+        _ => "",
+    };
     ensure!(
         wait_until(flags, has_left).await,
-        "the volume has not left the node in time; `berth explain` says why"
+        "the volume has not left the node in time; `berth explain` says why{left_behind}"
     );
     Ok(())
 }

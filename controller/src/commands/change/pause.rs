@@ -24,13 +24,16 @@ pub(crate) async fn pause(flags: &ChangeFlags) -> anyhow::Result<u8> {
         _ => "Berth will begin no attach, detach or failover there, so a pod that moves will wait",
     };
     confirm(flags, &format!("Pause {object}? {effect}.")).await?;
+    // The question may have stood for a long time, and afterwards every pair only shows the pause.
+    let mut before = session.inspect().await?.pairs();
+    before.retain(|it| concerns(object, it));
     annotate(&session, object, PAUSED, Some("true")).await?;
 
     // What the cloud has been asked to do still ends.
     let is_under_way = |it: &&PairReport| {
         matches!(it.verdict, Verdict::Waiting(Wait::Attaching | Wait::Detaching))
     };
-    let under_way: Vec<_> = subject.pairs.iter().filter(is_under_way).map(|it| &it.key).collect();
+    let under_way: Vec<_> = before.iter().filter(is_under_way).map(|it| &it.key).collect();
     let has_ended = async || {
         let pairs = session.inspect().await?.pairs();
         let mut own = pairs.iter().filter(|it| under_way.contains(&&it.key));
@@ -40,6 +43,16 @@ pub(crate) async fn pause(flags: &ChangeFlags) -> anyhow::Result<u8> {
         bail!(
             "{object} is paused, but an attach or detach has not ended; look at the disk in the cloud before you touch it"
         );
+    }
+    let has_error =
+        |it: &Attachment| it.status.attach_error.is_some() || it.status.detach_error.is_some();
+    for pair in
+        before.iter().filter(|it| it.attachment.as_ref().is_some_and(|(_, it)| has_error(it)))
+    {
+        say(format!(
+            "The last call for volume {} failed, and a retry may be under way. Look at the disk in the cloud before you touch it.",
+            pair.title
+        ))?;
     }
     say(format!("Paused {object}. `berth resume` ends that.")).map(|()| 0)
 }
