@@ -37,6 +37,7 @@ rules:
     verbs: [get, update]
     resourceNames:
       - berth
+      - berth-history
       - external-attacher-leader-ebs-csi-aws-com
       - external-attacher-leader-disk-csi-azure-com
       - external-attacher-leader-pd-csi-storage-gke-io

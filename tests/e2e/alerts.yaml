@@ -58,7 +58,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, driver: d}
             exp_annotations:
-              summary: Another attacher holds the driver's lease, so Berth neither attaches nor verifies its volumes.
+              summary: Another attacher holds the driver's lease, so Berth neither attaches nor repairs its volumes.
               runbook: docs/operations.md#berthdriverleasenotheld
   - interval: 1m
     input_series:

@@ -185,9 +185,8 @@ async fn the_advice_of_explain_frees_a_disk_whose_node_is_gone() {
     let mut explain = scene.command("explain");
     explain.arg("pod/db").env("KUBECONFIG", scene.plane.kubeconfig(User::Berth));
     let advice = output_of(explain).await.stdout;
-    let command = advice.lines().find_map(|it| it.trim().strip_prefix("kubectl annotate pv "));
-    let (pv, annotation) = command.and_then(|it| it.split_once(' ')).expect(&advice);
-    let (key, value) = annotation.split_once('=').unwrap();
-    scene.annotate(PVS, pv, key, Some(value)).await;
+    let machine = first.machine.provider_id.trim_start_matches("azure://").to_lowercase();
+    assert!(advice.contains(&format!("Power off machine {machine} ")), "{advice}");
+    scene.cloud().set_power(&first.machine, berth_sim::Power::Stopped);
     scene.mounted(&second, &volume).await;
 }

@@ -89,9 +89,10 @@ async fn a_monitor_reports_disagreements_and_not_the_stock_programs_work() {
 
     scene.cloud().detach_by_hand(&nodes[0].machine, &volume.disk);
     assert_eq!(scene.event("db", "VolumeNotAttached", "").await["type"], "Warning");
+    scene.event("data", "OutageBegan", "").await;
     berth.verifies(3).await;
     assert_eq!(berth.metric("berth_disagreements_total", "not-attached").await, 1.0);
-    assert_eq!(scene.plane.writes_by_berth(), ["create events"]);
+    assert_eq!(scene.plane.writes_by_berth(), ["create events"; 2]);
     assert_eq!((scene.mutations().len(), volume.holders().len()), (0, 0));
     assert!(scene.lease_holder("berth-monitor").await.starts_with("berth_"));
     assert_eq!(

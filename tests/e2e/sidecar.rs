@@ -104,6 +104,11 @@ async fn the_sidecar_replaces_the_stock_controller_on_the_controller_managers_ce
     scene.mounted(&second, &volume).await;
     scene.released(&first, &volume).await;
 
+    eventually("it has begun its history", async || {
+        !scene.api.get(berth_tests::paths::LEASES, "berth-history").await.is_null()
+    })
+    .await;
+
     let mut check = scene.command("check");
     check.env("KUBECONFIG", &kubeconfig);
     let output = output_of(check).await;

@@ -38,7 +38,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Another attacher holds the driver's lease, so Berth neither attaches nor verifies its volumes.
+          summary: Another attacher holds the driver's lease, so Berth neither attaches nor repairs its volumes.
           runbook: docs/operations.md#berthdriverleasenotheld
       - alert: BerthCloudUnreachable
         expr: >-

@@ -91,17 +91,24 @@ fn enabled<'a>(arguments: impl Iterator<Item = &'a str>) -> Enabled {
 /// In every namespace. An attacher learns its driver's name over a socket, so only the names of the
 /// pod and its namespace hint at it.
 pub(crate) async fn attachers(api: &Api, driver: &DriverName) -> Result<Vec<Attacher>, Error> {
-    let hint = driver.as_str().split('.').next().unwrap_or_default();
     let attacher = |pod: Value| {
         let container = containers(&pod).find(|it| text(&it["name"]).contains("attacher"))?;
         let words = words(arguments(container));
         let flag = words.iter().rposition(|word| word.trim_start_matches('-') == "leader-election");
         let takes_lease = flag.is_some_and(|index| words.get(index + 1) != Some(&"false"));
         let (namespace, pod) = (text(&pod["metadata"]["namespace"]), name_of(&pod));
-        let is_of_driver = pod.contains(hint) || namespace.split('-').any(|word| word == hint);
+        let is_of_driver = [pod, namespace].iter().any(|name| hints_at(name, driver));
         is_of_driver.then(|| Attacher { namespace: namespace.into(), pod: pod.into(), takes_lease })
     };
     raw::list(api, Pod::PATH, Selector::All, attacher).await
+}
+
+/// As `ebs` in `ebs-csi-controller`, `azuredisk` and `hostpathplugin` do, and `openebs` does not.
+fn hints_at(name: &str, driver: &DriverName) -> bool {
+    let mut labels = driver.as_str().split('.').filter(|label| *label != "csi");
+    let (kind, maker) = (labels.next().unwrap_or_default(), labels.next().unwrap_or_default());
+    let forms = [kind.to_owned(), format!("{maker}{kind}"), format!("{kind}plugin")];
+    name.split('-').any(|word| forms.iter().any(|form| form == word))
 }
 
 fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
@@ -124,6 +131,21 @@ mod tests {
 
     fn enabled(arguments: &[&str]) -> Enabled {
         super::enabled(arguments.iter().copied())
+    }
+
+    #[test]
+    fn a_pod_is_a_drivers_only_if_a_whole_word_of_its_name_says_so() {
+        for (name, driver, expected) in [
+            ("ebs-csi-controller-0", "ebs.csi.aws.com", true),
+            ("csi-azuredisk-controller-0", "disk.csi.azure.com", true),
+            ("csi-gce-pd-controller-0", "pd.csi.storage.gke.io", true),
+            ("csi-hostpathplugin-0", "hostpath.csi.k8s.io", true),
+            ("openebs-cstor-csi-controller-0", "ebs.csi.aws.com", false),
+            ("updater-0", "pd.csi.storage.gke.io", false),
+            ("ebs-csi-controller-0", "csi.vsphere.vmware.com", false),
+        ] {
+            assert_eq!(super::hints_at(name, &driver.into()), expected, "{name}");
+        }
     }
 
     #[test]

@@ -33,11 +33,11 @@ impl Leader {
 /// One that leads is preferred, and then one that attaches to a monitor. Each may read only its own
 /// Lease, so one refusal is not an error if the other Lease is held.
 pub(super) async fn leader(api: &Api, flags: &LeaseFlags) -> Result<Option<Leader>, Error> {
-    let (mut found, mut refusal) = (Vec::new(), None);
+    let (mut found, mut refusals) = (Vec::new(), Vec::new());
     for mode in [Mode::Controller, Mode::Monitor] {
         match get(api, flags.namespace(), flags.name_in(mode)).await {
             Ok(lease) => found.extend(Leader::on(&lease).map(|leader| (leader, lease))),
-            Err(error) => refusal = refusal.or(Some(error)),
+            Err(error) => refusals.push(error),
         }
     }
     let is_led = |found: &[(Leader, Lease)]| found.iter().any(|(it, _)| it.identity.is_some());
@@ -50,8 +50,9 @@ pub(super) async fn leader(api: &Api, flags: &LeaseFlags) -> Result<Option<Leade
         let leases = format!("{GROUP}/namespaces/kube-system/leases");
         found.extend(raw::list(api, &leases, Selector::All, leader).await.unwrap_or_default());
     }
-    if let Some(refusal) = refusal.filter(|_| found.is_empty()) {
-        return Err(refusal);
+    // Berth's own role may get only the Lease of its mode.
+    if let ([refusal, _], []) = (&refusals[..], &found[..]) {
+        return Err(refusal.clone());
     }
     let best = found.into_iter().max_by_key(|(it, lease)| {
         let is_live = it.identity.is_some();

@@ -138,6 +138,10 @@ impl Overrides {
     }
 }
 
+fn names_an_attachment(pv: &berth_state::PersistentVolume) -> bool {
+    pv.force_detach_from.as_ref().is_some_and(|value| value.as_str().contains('/'))
+}
+
 fn row(it: &Override, inspection: &Inspection, pairs: &[PairReport]) -> Row {
     let node = it.node().unwrap_or_default();
     let (effect, remedy) = match it {
@@ -150,6 +154,8 @@ fn row(it: &Override, inspection: &Inspection, pairs: &[PairReport]) -> Row {
             };
             let effect = if pairs.iter().any(applies) {
                 "its next detach from that node does not wait for the unmount, which can corrupt it"
+            } else if inspection.pv(pv).is_some_and(names_an_attachment) {
+                "it does nothing, as the VolumeAttachment that it names is gone"
             } else if inspection.node(&NodeName::new(node)).is_some() {
                 "it does nothing for the volume's present attachments, but may apply to a later one"
             } else {

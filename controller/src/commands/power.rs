@@ -66,6 +66,15 @@ impl PowerStates {
         machine.and_then(|it| self.own.get(it)).or(leaders)
     }
 
+    /// A sentence, if advice about this node rests on a reading of the leader's.
+    pub(super) fn caveat(&self, node: &NodeName) -> Option<String> {
+        let reading = self.leaders.get(node).filter(|it| !self.own.contains_key(&it.machine))?;
+        let age = age(self.now.saturating_sub(reading.at));
+        Some(format!(
+            "The leader read its power {age} ago. Make sure that nobody has started it since."
+        ))
+    }
+
     pub(super) fn describe(&self, PowerReading { machine, state, at }: &PowerReading) -> String {
         if self.own.contains_key(machine) {
             format!("the machine {state}")

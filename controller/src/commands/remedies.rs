@@ -248,7 +248,7 @@ impl Facts<'_> {
                 "Berth would do so itself with --fence-nodes, the chart's fenceNodes, which is off"
             }
         };
-        vec![
+        let mut lines = vec![
             format!("Node {node} is off, so it is safe to taint it while it stays off. {why}:"),
             format!(
                 "  kubectl taint node {node} {OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute{overwrite}"
@@ -256,7 +256,9 @@ impl Facts<'_> {
             format!(
                 "  kubectl taint node {node} {OUT_OF_SERVICE_TAINT}-    # once its pods have moved, and before it starts"
             ),
-        ]
+        ];
+        lines.extend(self.power.caveat(node));
+        lines
     }
 }
 

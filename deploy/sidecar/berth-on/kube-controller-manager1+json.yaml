@@ -14,6 +14,10 @@
       - --kubeconfig=/etc/kubernetes/controller-manager.conf
       - --http-endpoint=127.0.0.1:10269
       - --cloud-provider=aws
+    # So that the commands can name the leader's pod, and `berth report` can fetch its log.
+    env:
+      - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+      - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
     resources:
       requests: {cpu: 50m, memory: 96Mi}
     securityContext:

@@ -189,3 +189,12 @@ async fn an_uninstall_that_leaves_no_attacher_is_refused_unless_hooks_are_skippe
     release.helm(&["uninstall", "berth", "--no-hooks"]).await.unwrap();
     assert!(scene.api.list(DEPLOYMENTS).await.is_empty());
 }
+
+#[tokio::test]
+async fn a_monitor_can_be_uninstalled_where_the_platform_hides_the_attacher() {
+    let scene = Scene::aws().await;
+    let release = Release(&scene);
+    release.set("mode=monitor").await.unwrap();
+    release.uninstall().await.unwrap();
+    assert!(scene.api.list(DEPLOYMENTS).await.is_empty());
+}

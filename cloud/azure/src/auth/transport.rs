@@ -69,3 +69,16 @@ pub(super) fn cause(error: &(dyn StdError + 'static)) -> String {
     });
     failure.map_or_else(|| NO_TOKEN.to_owned(), Failure::to_string)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expired_client_secret_is_named_with_its_remedy() {
+        let body = r#"{"error": "invalid_client", "error_description": "AADSTS7000222: Expired."}"#;
+        let status = reqwest::StatusCode::UNAUTHORIZED;
+        let failure = refusal(&Reply { status, headers: Default::default(), body: body.into() });
+        assert!(failure.0.contains("has expired") && failure.0.contains("replace it"), "{failure}");
+    }
+}

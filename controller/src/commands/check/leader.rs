@@ -1,5 +1,7 @@
 //! Whether a Berth leads, and verifies its clouds.
 
+use berth_state::Mode;
+
 use super::Report;
 use crate::commands::session::Session;
 use crate::commands::terminal::age;
@@ -19,6 +21,11 @@ pub(super) fn check(session: &Session, is_strict: bool, report: &mut Report) {
         };
         return complain(report, "leader", message, remedy);
     };
+    let monitors = session.live_leader().is_some_and(|it| it.record.policy.mode == Mode::Monitor);
+    if monitors && session.policy.mode != Mode::Monitor {
+        let message = "only a monitor leads, and it attaches no disks".to_owned();
+        return complain(report, "leader", message, "Start Berth in the mode that you checked.");
+    }
     report.pass(
         "leader",
         session.describe_leader().trim_start_matches("Leader: ").trim_end_matches('.'),

@@ -119,8 +119,9 @@ async fn check_attachers(
         .iter()
         .filter_map(|pair| pair.attachment.as_ref())
         .filter(|(_, it)| it.record.is_some())
-        .map(|(_, it)| &it.driver);
-    for driver in served.chain(session.drivers()).collect::<BTreeSet<_>>() {
+        .map(|(_, it)| &it.driver)
+        .collect::<BTreeSet<_>>();
+    for driver in served.iter().copied().chain(session.drivers()).collect::<BTreeSet<_>>() {
         let has_cache = rewrites_disk_lists(session, driver);
         match stock::attachers(&session.api, driver).await?.first() {
             Some(Attacher { pod, .. }) if has_cache && session.policy.mode != Mode::Monitor => {
@@ -137,6 +138,12 @@ async fn check_attachers(
             Some(Attacher { pod, .. }) => {
                 report.pass("leaving", format!("{driver}: pod {pod} has its attacher"));
             }
+            // A managed cluster hides its attacher, and a monitor has never replaced one.
+            None if session.policy.mode == Mode::Monitor && !served.contains(driver) => report.warn(
+                "leaving",
+                format!("{driver}: no attacher was found in any namespace"),
+                "If the platform does not run one for you, put csi-attacher back into the driver.",
+            ),
             None => {
                 let when = if has_cache { ", once Berth is in monitor mode" } else { "" };
                 report.fail(

@@ -110,7 +110,7 @@ async fn examine_objects(
     for it in overrides {
         report.warn("overrides", it.message, format!("To end it: {}", it.remedy));
     }
-    rivals::check(session, report).await
+    rivals::check(session, flags.query.strict, report).await
 }
 
 /// A cloud that takes one update for each machine has a driver that sends the machine's whole list

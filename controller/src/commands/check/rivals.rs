@@ -9,7 +9,11 @@ use crate::commands::leases;
 use crate::commands::session::Session;
 use crate::election::IDENTITY_PREFIX;
 
-pub(super) async fn check(session: &Session, report: &mut Report) -> anyhow::Result<()> {
+pub(super) async fn check(
+    session: &Session,
+    is_strict: bool,
+    report: &mut Report,
+) -> anyhow::Result<()> {
     let mode = session.policy.mode;
     if mode == Mode::Monitor {
         report.pass("rivals", "monitor mode works beside the stock programs");
@@ -43,20 +47,26 @@ pub(super) async fn check(session: &Session, report: &mut Report) -> anyhow::Res
     }
     for driver in session.drivers() {
         let attachers = stock::attachers(&session.api, driver).await?;
-        if check_lease(session, driver, &attachers, report).await {
+        // Without --strict, only a cloud that the command names can change its exit code.
+        let is_named = is_strict || session.providers.contains_key(driver);
+        let complain = if is_named { Report::fail } else { Report::warn };
+        if let Some((message, remedy)) = rival_for_lease(session, driver, &attachers, report).await
+        {
+            complain(report, "rivals", format!("{driver}: {message}"), remedy);
+        } else {
             check_attachers(session, driver, &attachers, report);
         }
     }
     Ok(())
 }
 
-/// Whether Berth can take the lease, and no attacher has one elsewhere.
-async fn check_lease(
+/// A message and its remedy, unless Berth can take the lease and no attacher has one elsewhere.
+async fn rival_for_lease(
     session: &Session,
     driver: &DriverName,
     attachers: &[Attacher],
     report: &mut Report,
-) -> bool {
+) -> Option<(String, String)> {
     let (namespace, name) = (session.namespace_of(driver), keys::attacher_lease(driver));
     // In the wrong namespace, Berth and the attacher would each hold a lease, and both act.
     let everywhere = leases::held_anywhere(&session.api, &name).await;
@@ -69,8 +79,7 @@ async fn check_lease(
             .find(|it| it.takes_lease && it.namespace != namespace)
             .map(|it| (&it.namespace, format!("the attacher in pod {} takes its lease", it.pod))),
     };
-    let (message, remedy) = match (elsewhere, leases::holder(&session.api, namespace, &name).await)
-    {
+    Some(match (elsewhere, leases::holder(&session.api, namespace, &name).await) {
         (Some((other, rival)), _) => (
             format!("{rival} in {other}, and Berth looks in {namespace}"),
             format!("Add {driver}={other} to --attacher-lease-namespace."),
@@ -87,11 +96,9 @@ async fn check_lease(
                 format!(" in {namespace}; in other namespaces only pods were looked at")
             };
             report.pass("rivals", format!("{driver}: no other attacher holds the lease{skipped}"));
-            return true;
+            return None;
         }
-    };
-    report.fail("rivals", format!("{driver}: {message}"), remedy);
-    false
+    })
 }
 
 /// These are warnings, because a pod's name does not prove whose attacher it has.
