@@ -139,7 +139,7 @@ async fn the_test_hook_fails_until_a_replica_leads() {
     scene.node("n1").await;
     release.set("mode=controller,strictReadiness=true").await.unwrap();
     let output = release.run(&release.hook("test").await).await;
-    assert!(output.code == 1 && output.stdout.contains("no Berth leads"), "{output:#?}");
+    assert!(output.code == 1 && output.stdout.contains("no Berth holds a Lease"), "{output:#?}");
     let berth = release.start_pod().await;
     berth.metric_reaches("berth_driver_lease_held", "", 1).await;
     release.assert_test_hook_passes().await;
