@@ -9,6 +9,7 @@ mod budget;
 mod environment;
 #[cfg(feature = "http")]
 pub mod http;
+mod polls;
 mod power_off;
 mod queue;
 mod readings;
@@ -32,6 +33,7 @@ pub use budget::{
     Access, Admission, Bucket, Budget, BudgetSettings, CallResult, Denied, Host, Quota,
 };
 pub use environment::Environment;
+pub use polls::PollTimes;
 pub use power_off::PowerOff;
 pub use queue::{Rank, Urgency};
 pub use readings::{Page, TooManyPages, all_pages, read_in_groups, read_power_in_groups};

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use berth_provider::http::{Endpoint, Http, Reply};
 use berth_provider::replies::MAX_RESOURCE_BYTES;
 use berth_provider::{
-    Accounts, Admission, Bucket, CallResult, Denied, Host, PowerOff, Rank, SetupError,
+    Accounts, Admission, Bucket, CallResult, Denied, Host, PollTimes, PowerOff, Rank, SetupError,
 };
 use bytes::Bytes;
 use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, IF_MATCH};
@@ -36,6 +36,7 @@ pub(crate) struct Arm {
     requests: Requests,
     subscriptions: Accounts<Subscription>,
     pacer: Pacer,
+    poll_times: PollTimes,
 }
 
 /// How a request is accounted for.
@@ -59,6 +60,7 @@ impl Arm {
             http: Http::new(endpoint)?,
             tokens: Arc::new(tokens),
             pacer: Pacer::new(host.budget_settings()),
+            poll_times: PollTimes::default(),
             subscriptions: Accounts::new(host, Subscription::new),
         })
     }

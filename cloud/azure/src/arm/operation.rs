@@ -14,10 +14,6 @@ use super::request::Draft;
 use super::{Arm, ArmError, Call, Cause, Rejection};
 use crate::id::VmPath;
 
-/// When to poll after the first, which is immediate, in milliseconds since acceptance. A typical
-/// operation uses a quarter of the VM's burst; after these, polls come as fast as that quota refills.
-const EARLY_POLLS: [u64; 11] = [200, 700, 1400, 2200, 3200, 4400, 5800, 7400, 9200, 11_500, 14_500];
-const STEADY_POLL: Duration = Duration::from_secs(4);
 const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(60);
 /// A VM has one batch at a time, so more urgent work waits for as long as this one is followed.
 const FOLLOWED_FOR: Duration = Duration::from_secs(60);
@@ -59,7 +55,7 @@ impl Arm {
         let call = Call { name: "GetOperation", quota: Some((Meter::Poll, vm.to_string())) };
         let start = Instant::now();
         let mut requested = accepted.retry_after();
-        let (mut due, mut failed_polls) = (Duration::ZERO, 0);
+        let (mut due, mut under_way_at, mut failed_polls) = (Duration::ZERO, Duration::ZERO, 0);
         loop {
             let requested_pause = requested.take().unwrap_or_default().min(LONGEST_REQUESTED_PAUSE);
             match due.max(requested_pause) {
@@ -74,24 +70,21 @@ impl Arm {
                 monitor.ending(&reply)
             });
             match polled {
-                Ok(Some(ending)) => return ending,
+                Ok(Some(ending)) => {
+                    self.poll_times.record(under_way_at);
+                    return ending;
+                }
                 Ok(None) if start.elapsed() >= FOLLOWED_FOR => return Ending::Pending,
-                Ok(None) => failed_polls = 0,
+                Ok(None) => (under_way_at, failed_polls) = (start.elapsed(), 0),
                 Err(ArmError::Rejected(rejection)) => return monitor.rejected(rejection),
                 Err(error) if failed_polls + 1 == MAX_FAILED_POLLS => {
                     return Ending::Unseen(Failure::new(error));
                 }
                 Err(_) => failed_polls += 1,
             }
-            due = pause_at(start.elapsed());
+            due = self.poll_times.pause_at(start.elapsed());
         }
     }
-}
-
-/// Polls that were missed in a queue are not made up for.
-fn pause_at(elapsed: Duration) -> Duration {
-    let mut times = EARLY_POLLS.into_iter().map(Duration::from_millis);
-    times.find(|time| *time > elapsed).map_or(STEADY_POLL, |time| time - elapsed)
 }
 
 impl Monitor {
@@ -134,26 +127,6 @@ mod tests {
 
     use super::*;
     use crate::testing::seeded;
-
-    fn poll_times() -> impl Iterator<Item = Duration> {
-        let next = |&time: &Duration| Some(time + pause_at(time));
-        std::iter::successors(Some(Duration::ZERO), next)
-    }
-
-    #[test]
-    fn short_operations_are_seen_soon() {
-        for (takes, seen_by) in [(0, 0), (3000, 3300), (8600, 9500)] {
-            let seen = poll_times().find(|time| time.as_millis() >= takes).unwrap();
-            assert!(seen.as_millis() <= seen_by, "{takes} ms is seen after {seen:?}");
-        }
-    }
-
-    #[test]
-    fn the_schedule_fits_the_poll_quota() {
-        for (earlier, time) in (0..).zip(poll_times().take(200)) {
-            assert!(earlier < 45 + time.as_secs() / 4);
-        }
-    }
 
     proptest! {
         #![proptest_config(seeded())]

@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use berth_provider::http::Http;
 use berth_provider::replies::{AtMost, MAX_PAGE_BYTES, MAX_RESOURCE_BYTES};
 use berth_provider::{
-    Access, Accounts, Admission, Bucket, Budget, CallResult, Denied, Host, PowerOff, Quota, Rank,
-    all_pages,
+    Access, Accounts, Admission, Bucket, Budget, CallResult, Denied, Host, PollTimes, PowerOff,
+    Quota, Rank, all_pages,
 };
 use berth_state::Failure;
 use reqwest::header::CONTENT_LENGTH;
@@ -50,6 +50,7 @@ pub(crate) struct Api {
     http: Http,
     tokens: Tokens,
     regions: Accounts<Region>,
+    poll_times: PollTimes,
 }
 
 struct Region {
@@ -86,7 +87,12 @@ struct Zones {
 
 impl Api {
     pub(crate) fn new(http: Http, tokens: Tokens, host: Arc<dyn Host>) -> Self {
-        Self { http, tokens, regions: Accounts::new(host, Region::new) }
+        Self {
+            http,
+            tokens,
+            regions: Accounts::new(host, Region::new),
+            poll_times: PollTimes::default(),
+        }
     }
 
     /// `None` means that Compute Engine itself says that it does not exist.

@@ -14,8 +14,6 @@ pub(super) const FIELDS: &str =
     "name,status,operationType,targetLink,clientOperationId,httpErrorStatusCode,error";
 /// Short, so that a stuck operation shows its reason soon. The next attempt finds it again.
 const FOLLOW_FOR: Duration = Duration::from_secs(120);
-const SHORTEST_POLL: Duration = Duration::from_secs(1);
-const LONGEST_POLL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,6 +66,7 @@ impl Api {
             return Err(Error::unreadable("zoneOperations.get"));
         }
         let path = format!("{zone}/operations/{}", operation.name);
+        let mut under_way_at = Duration::ZERO;
         while !operation.is_done() {
             let poll = self.read("zoneOperations.get", zone, self.get(&path, FIELDS), rank);
             let is_late = || since.elapsed() >= FOLLOW_FOR;
@@ -80,14 +79,15 @@ impl Api {
                 Err(_) => {}
             }
             match (operation.is_done(), is_late()) {
-                (true, _) => {}
+                (true, _) => self.poll_times.record(under_way_at),
                 (false, true) => {
                     return Err(Error::unclear(
                         "an attach or detach on the instance has not ended",
                     ));
                 }
                 (false, false) => {
-                    sleep((since.elapsed() / 6).clamp(SHORTEST_POLL, LONGEST_POLL)).await;
+                    under_way_at = since.elapsed();
+                    sleep(self.poll_times.pause_at(under_way_at)).await;
                 }
             }
         }
