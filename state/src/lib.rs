@@ -35,5 +35,5 @@ pub mod recovery;
 
 pub use engine::{Engine, Inspection, PairReport, Verdict};
 pub use model::*;
-pub use report::{CloudSummary, Summary, WaitSummary, remount_commands};
+pub use report::{CloudSummary, PartialSummary, Summary, WaitSummary, remount_commands};
 pub use verify::{Finding, compare_listing, compare_location};

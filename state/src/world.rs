@@ -98,9 +98,11 @@ impl World {
         let is_of_driver = |machine: &&MachineId| {
             self.pairs.on_machine(machine).any(|(_, pair)| pair.driver() == Some(driver))
         };
-        let machines =
-            self.node_states.machines(driver).chain(self.pairs.machines().filter(is_of_driver));
-        machines.cloned().collect::<BTreeSet<_>>().into_iter().collect()
+        let of_nodes: std::collections::HashSet<_> = self.node_states.machines(driver).collect();
+        let others = self.pairs.machines().filter(|it| !of_nodes.contains(it)).filter(is_of_driver);
+        let mut machines: Vec<_> = of_nodes.iter().copied().chain(others).cloned().collect();
+        machines.sort_unstable();
+        machines
     }
 
     /// The node of this cluster that runs on a machine.

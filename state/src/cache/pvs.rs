@@ -1,5 +1,6 @@
 //! The cache of PersistentVolumes, indexed by their disks.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use super::store::{Cache, Update};
@@ -13,6 +14,8 @@ pub(crate) struct PersistentVolumes {
     cache: Cache<PvName, PersistentVolume>,
     by_disk: Index<DiskId, PvName>,
     by_device_name: Index<Device, PvName>,
+    /// Those that are paused, or ask for a forced detach.
+    overridden: BTreeSet<PvName>,
 }
 
 /// A PersistentVolume that changed, with what it named before and what it names now.
@@ -39,6 +42,15 @@ impl PersistentVolumes {
                 device_names[1].as_ref(),
                 &delta.key,
             );
+            if self
+                .cache
+                .get(&delta.key)
+                .is_some_and(|pv| pv.paused || pv.force_detach_from.is_some())
+            {
+                self.overridden.insert(delta.key.clone());
+            } else {
+                self.overridden.remove(&delta.key);
+            }
             changes.push(PvChange { name: delta.key, disks, device_names });
         }
         changes
@@ -56,6 +68,10 @@ impl PersistentVolumes {
         name: &Device,
     ) -> impl Iterator<Item = &'a PvName> + use<'a> {
         self.by_device_name.get(name)
+    }
+
+    pub(crate) fn overridden(&self) -> impl Iterator<Item = (&PvName, &PersistentVolume)> {
+        self.overridden.iter().filter_map(|name| Some((name, self.get(name)?)))
     }
 
     pub(super) fn is_bound_to(&self, pv: &PvName, claim: &NamespacedName) -> bool {

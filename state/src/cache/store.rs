@@ -105,7 +105,8 @@ impl<K: Hash + Ord + Clone, T: Clone + PartialEq> Cache<K, T> {
 
     /// In no particular order.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&K, &T)> {
-        self.entries.keys().filter_map(|key| Some((key, self.get(key)?)))
+        let live = self.entries.iter().filter(|(_, entry)| !entry.gone);
+        live.filter_map(|(key, entry)| Some((key, entry.content.as_ref()?)))
     }
 
     /// In no particular order.

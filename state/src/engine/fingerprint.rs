@@ -24,7 +24,7 @@ impl Hash for Engine {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         let Self {
             world, queue, leadership, verifications, power_polls, pv_finalizers,
-            has_work_left: _, requests: _, jitter: _, reporter: _, changed_nodes: _,
+            has_work_left: _, listings: _, requests: _, jitter: _, reporter: _, changed_nodes: _,
         } = self;
         let crate::world::World {
             leased, desired, nodes, csi_nodes, attachments, lost_watches,

@@ -34,7 +34,7 @@ impl Engine {
         all
     }
 
-    /// This looks at every Node and PersistentVolume.
+    /// This looks at every Node.
     pub fn overrides(&self) -> BTreeSet<Override> {
         overrides::all(&self.world)
     }

@@ -21,7 +21,7 @@ mod tests;
 mod verifications;
 mod watches;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +30,7 @@ use self::leadership::Leadership;
 use self::power_polls::PowerPolls;
 use self::pv_finalizers::PvFinalizers;
 use self::queue::{Item, WorkQueue};
+use self::readings::Listing;
 use self::verifications::Verifications;
 use crate::cache::Update;
 use crate::duties::Duties;
@@ -37,7 +38,7 @@ use crate::model::{
     Action, AttachmentName, Dialect, DiskId, DriverName, Event, ForcedNodes, Input, MachineId,
     Measurement, NodeName, Notice, Policy, Role, Time, Volume,
 };
-use crate::report::{self, Reporter, Summary};
+use crate::report::{self, PartialSummary, Reporter, Summary};
 use crate::world::World;
 
 /// Call [`Engine::handle`] for each event, then [`Engine::poll`]. Poll again at
@@ -51,6 +52,8 @@ pub struct Engine {
     jitter: fastrand::Rng,
     leadership: Leadership,
     verifications: Verifications,
+    /// What verifications have read, and no poll has yet compared.
+    listings: VecDeque<Listing>,
     power_polls: PowerPolls,
     pv_finalizers: PvFinalizers,
     reporter: Reporter,
@@ -72,6 +75,7 @@ impl Engine {
             jitter: fastrand::Rng::with_seed(seed),
             leadership: Leadership::default(),
             verifications: Verifications::default(),
+            listings: VecDeque::new(),
             power_polls: PowerPolls::default(),
             pv_finalizers: PvFinalizers::default(),
             reporter: Reporter::default(),
@@ -126,7 +130,7 @@ impl Engine {
                 self.on_outcome(&machine, &disk, outcome.into())
             }
             Event::Verified { driver, scope, machines } => {
-                self.on_verified(&driver, scope, &machines)
+                self.on_verified(&driver, scope, machines)
             }
             Event::Located { machine, disks } => self.on_located(&machine, disks),
             Event::PowerRead { driver, machines } => self.on_power_read(&driver, &machines),
@@ -144,6 +148,7 @@ impl Engine {
         self.advance(now);
         self.queue.add_due(self.world.now);
         let steps = steps.max(1);
+        let steps = steps - self.compare_listings(steps);
         // No plan is made while a pod is left to resolve, as that uses up all the steps.
         let steps = steps - self.resolve_pods(steps);
         self.update_role();
@@ -156,9 +161,15 @@ impl Engine {
                 _ => {}
             }
         }
-        self.has_work_left = !self.queue.is_empty() || self.world.desired.has_changed_pods();
+        self.has_work_left = !self.queue.is_empty()
+            || self.world.desired.has_changed_pods()
+            || !self.listings.is_empty();
         let mut actions = self.reporter.take_reports();
-        actions.extend(self.requests.drain(..).chain(self.world.calls.take_unsent()));
+        let World { calls, pairs, now, .. } = &mut self.world;
+        let has_more_to_come = |node: &NodeName| {
+            pairs.on_node(node).any(|(_, it)| it.work.task().is_some() && it.cloud.call().is_none())
+        };
+        actions.extend(self.requests.drain(..).chain(calls.take_unsent(*now, has_more_to_come)));
         actions
     }
 
@@ -171,7 +182,8 @@ impl Engine {
         if self.has_work_left || !self.queue.is_empty() {
             return Some(self.world.now);
         }
-        self.queue.next_deadline().into_iter().chain(self.leadership.resumes_at()).min()
+        let others = [self.leadership.resumes_at(), self.world.calls.next_deadline()];
+        others.into_iter().flatten().chain(self.queue.next_deadline()).min()
     }
 
     /// The role as of the last poll.
@@ -191,7 +203,19 @@ impl Engine {
     }
 
     pub fn summary(&self, now: Time) -> Summary {
-        self.reporter.summary(&self.world, self.role().clone(), now)
+        let mut partial = self.begin_summary(now);
+        self.continue_summary(&mut partial, usize::MAX);
+        partial.into_summary()
+    }
+
+    /// As [`Self::summary`], for a caller that must go on reconciling in a large cluster.
+    pub fn begin_summary(&self, now: Time) -> PartialSummary {
+        self.reporter.begin_summary(&self.world, self.role().clone(), now)
+    }
+
+    /// Counts the volumes of so many more nodes, as they are now.
+    pub fn continue_summary(&self, partial: &mut PartialSummary, nodes: usize) {
+        partial.count(&self.world, nodes);
     }
 
     /// The text of the Kubernetes event for a notice that the last poll gave.

@@ -1,6 +1,8 @@
 //! What the answers to reads of the cloud mean. A verification only makes a pair suspect, and a
 //! fresh read of that disk decides.
 
+use std::collections::BTreeSet;
+
 use super::findings::{found_absent, found_at, keys, suspect_dead_mount};
 use super::{Engine, Item};
 use crate::clock::poll_interval;
@@ -17,6 +19,15 @@ use crate::world::World;
 
 /// Where no machine at all is found, the account is probably wrong. A few reads can tell.
 const MISSING_MACHINES_TO_PROBE: usize = 8;
+
+/// The disks of one machine, from a verification that began at `started`.
+#[derive(Clone)]
+pub(super) struct Listing {
+    cloud: Cloud,
+    machine: MachineId,
+    slots: Vec<Slot>,
+    started: Time,
+}
 
 impl Engine {
     pub(super) fn on_power_read(
@@ -37,40 +48,55 @@ impl Engine {
         &mut self,
         driver: &DriverName,
         scope: Scope,
-        readings: &[(MachineId, Reading<Vec<Slot>>)],
+        readings: Vec<(MachineId, Reading<Vec<Slot>>)>,
     ) {
-        let started = self.verifications.on_ended(driver, scope, finds_nothing(readings));
+        let started = self.verifications.on_ended(driver, scope, finds_nothing(&readings));
         let Some((cloud, started)) = self.world.clouds.get(driver).cloned().zip(started) else {
             return;
         };
         self.queue.add(Item::Verification(driver.clone()));
         if scope == Scope::Sweep {
             self.world.limits.repairs.forget_old(self.world.now);
-            self.reporter.on_sweep(&self.world, driver, readings, started);
+            self.reporter.on_sweep(&self.world, driver, &readings, started);
         }
-        self.found_machines(&cloud, readings, Span { asked: started, answered: self.world.now });
-        let (accounts, mut probes) = (accounts_in(&cloud, readings), 0..MISSING_MACHINES_TO_PROBE);
+        self.found_machines(&cloud, &readings, Span { asked: started, answered: self.world.now });
+        let accounts: BTreeSet<_> =
+            accounts_in(&cloud, &readings).into_iter().map(str::to_owned).collect();
+        let mut probes = 0..MISSING_MACHINES_TO_PROBE;
         for (machine, reading) in readings {
-            let has_disks = self.world.pairs.on_machine(machine).any(|(_, pair)| pair.may_hold());
+            let has_disks =
+                || self.world.pairs.on_machine(&machine).any(|(_, pair)| pair.may_hold());
             let slots = match reading {
-                Reading::Found(slots) => slots.as_slice(),
+                Reading::Found(slots) => slots,
                 Reading::NotFound
-                    if accounts.contains(cloud.account(machine))
-                        || (has_disks && probes.next().is_some()) =>
+                    if accounts.contains(cloud.account(&machine))
+                        || (has_disks() && probes.next().is_some()) =>
                 {
-                    &[]
+                    Vec::new()
                 }
                 // Rule 6.
                 Reading::NotFound | Reading::Unknown(_) => continue,
             };
-            self.compare_machine(&cloud, machine, slots, started);
-            if self.world.verifies(driver)
+            self.listings.push_back(Listing { cloud: cloud.clone(), machine, slots, started });
+        }
+    }
+
+    /// Returns how many it compared. One that waits is like an answer that came later, which rule 7
+    /// judges by when it was asked for.
+    pub(super) fn compare_listings(&mut self, most: usize) -> usize {
+        for count in 0..most {
+            let Some(Listing { cloud, machine, slots, started }) = self.listings.pop_front() else {
+                return count;
+            };
+            self.compare_machine(&cloud, &machine, &slots, started);
+            if self.world.verifies(&cloud.driver)
                 && self.leadership.is_leading()
                 && self.world.sees_cluster()
             {
-                self.reporter.on_listing(&self.world, &cloud, machine, slots, started);
+                self.reporter.on_listing(&self.world, &cloud, &machine, &slots, started);
             }
         }
+        most
     }
 
     fn compare_machine(

@@ -1,13 +1,18 @@
 //! The attaches, detaches and reads of single disks that are under way. Those of one poll are
-//! gathered for each machine, and sent at its end.
+//! gathered for each machine, and sent at its end or a little later.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::clouds::Cloud;
 use crate::index::HashMap;
 use crate::model::{
-    Action, Batch, Batching, CloudRequest, DiskId, DriverName, MachineId, PairKey, Time,
+    Action, Batch, Batching, CloudRequest, DiskId, DriverName, MachineId, NodeName, PairKey, Time,
 };
+
+/// Where a machine takes one batch at a time, a disk that just misses it waits for a whole
+/// operation. So a batch stays open this long while other volumes of its node are on their way.
+const GATHER_FOR: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Default)]
 #[cfg_attr(feature = "fingerprint", derive(Hash))]
@@ -88,13 +93,37 @@ impl Calls {
         self.reads.remove(&(machine.clone(), disk.clone()))
     }
 
-    pub(crate) fn take_unsent(&mut self) -> impl Iterator<Item = Action> + use<> {
-        let batches = std::mem::take(&mut self.unsent_batches).into_values();
+    /// When the first batch that is still open is sent at the latest.
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.unsent_batches.keys().filter_map(|(machine, _)| Some(self.gathers(machine)?.1)).min()
+    }
+
+    /// For which node, and until when.
+    fn gathers(&self, machine: &MachineId) -> Option<(&NodeName, Time)> {
+        let (key, opened) = self.changes.get(machine)?.values().min_by_key(|(_, at)| *at)?;
+        Some((&key.node, *opened + GATHER_FOR))
+    }
+
+    pub(crate) fn take_unsent(
+        &mut self,
+        now: Time,
+        has_more_to_come: impl Fn(&NodeName) -> bool,
+    ) -> Vec<Action> {
+        let mut unsent = std::mem::take(&mut self.unsent_batches);
+        let is_due = |(machine, alone): &(MachineId, Option<DiskId>), _: &mut _| {
+            let gathers = self.gathers(machine).filter(|_| alone.is_none());
+            !gathers.is_some_and(|(node, until)| now < until && has_more_to_come(node))
+        };
+        let batches: Vec<_> = unsent.extract_if(.., is_due).map(|(_, batch)| batch).collect();
+        self.unsent_batches = unsent;
         let reads = std::mem::take(&mut self.unsent_reads).into_iter();
-        let changes =
-            batches.map(|(driver, batch)| Action::Cloud(driver, CloudRequest::Apply(batch)));
-        changes.chain(reads.map(|((driver, machine), disks)| {
-            Action::Cloud(driver, CloudRequest::Locate { machine, disks })
-        }))
+        let changes = batches
+            .into_iter()
+            .map(|(driver, batch)| Action::Cloud(driver, CloudRequest::Apply(batch)));
+        changes
+            .chain(reads.map(|((driver, machine), disks)| {
+                Action::Cloud(driver, CloudRequest::Locate { machine, disks })
+            }))
+            .collect()
     }
 }

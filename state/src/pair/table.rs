@@ -80,6 +80,11 @@ impl Pairs {
         self.by_machine.keys()
     }
 
+    /// In no particular order.
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &NodeName> {
+        self.by_node.keys()
+    }
+
     fn find<'a>(&'a self, key: &'a PairKey) -> Option<Found<'a>> {
         Some((key, self.get(key)?))
     }

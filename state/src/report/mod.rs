@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, HashMap};
 
 pub(crate) use self::advice::message;
 pub use self::advice::remount_commands;
-pub use self::summary::{CloudSummary, Summary, WaitSummary};
+pub use self::summary::{CloudSummary, PartialSummary, Summary, WaitSummary};
 pub(crate) use self::throttle::EventThrottle;
 use crate::machine::finds_nothing;
 use crate::model::{

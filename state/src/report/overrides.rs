@@ -8,7 +8,7 @@ use crate::world::World;
 
 pub(crate) fn all(world: &World) -> BTreeSet<Override> {
     let nodes = world.nodes.iter().flat_map(|(name, node)| on_node(name, node));
-    nodes.chain(world.desired.pvs().iter().flat_map(|(name, pv)| on_pv(name, pv))).collect()
+    nodes.chain(world.desired.pvs().overridden().flat_map(|(name, pv)| on_pv(name, pv))).collect()
 }
 
 pub(super) fn of_pair(view: &View<'_>) -> BTreeSet<Override> {

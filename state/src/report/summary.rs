@@ -1,4 +1,5 @@
-//! A snapshot for the gauges. It walks every pair, so it is made only when someone asks.
+//! A snapshot for the gauges. It walks every pair, so it is made only when someone asks, and can
+//! be made a few nodes at a time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -43,8 +44,35 @@ pub struct CloudSummary {
     pub dangling_volumes: usize,
 }
 
+/// A summary whose counts of volumes still lack some nodes.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct PartialSummary {
+    summary: Summary,
+    uncounted: Vec<NodeName>,
+}
+
+impl PartialSummary {
+    pub(crate) fn count(&mut self, world: &World, nodes: usize) {
+        for node in self.uncounted.drain(self.uncounted.len().saturating_sub(nodes)..) {
+            world
+                .pairs
+                .on_node(&node)
+                .for_each(|found| self.summary.count(&View::of(world, found)));
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.uncounted.is_empty()
+    }
+
+    pub fn into_summary(self) -> Summary {
+        self.summary
+    }
+}
+
 impl Reporter {
-    pub(crate) fn summary(&self, world: &World, role: Role, now: Time) -> Summary {
+    pub(crate) fn begin_summary(&self, world: &World, role: Role, now: Time) -> PartialSummary {
         let mut summary = Summary {
             role,
             waits: self.pair_waits(world, now).chain(self.pod_waits(world, now)).collect(),
@@ -55,8 +83,7 @@ impl Reporter {
             ..Summary::default()
         };
         summary.waits.sort_by(|a, b| (b.age, &a.volume, &a.node).cmp(&(a.age, &b.volume, &b.node)));
-        world.pairs.iter().for_each(|found| summary.count(&View::of(world, found)));
-        summary
+        PartialSummary { summary, uncounted: world.pairs.nodes().cloned().collect() }
     }
 
     fn pair_waits(&self, world: &World, now: Time) -> impl Iterator<Item = WaitSummary> {

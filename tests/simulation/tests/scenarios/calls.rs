@@ -82,3 +82,30 @@ fn the_monitor_makes_no_read_of_its_own_for_an_ordinary_attach() {
     world.throughout(minutes(2), |w| w.locates() == 0);
     assert!(world.is_mounted("i1", "v"));
 }
+
+#[test]
+fn a_drain_takes_one_update_of_a_machine_that_takes_one_at_a_time() {
+    let mut world = base(azure());
+    let others = ["a", "b", "c", "d"];
+    for name in others {
+        world.add_disk(name);
+        mount(&mut world, name, name);
+    }
+    let before = world.batches().count();
+    world.set_unmounts_stuck("i1", true);
+    others.into_iter().chain(["p"]).for_each(|pod| world.delete_pod(pod));
+    world.run(seconds(20));
+    world.set_unmounts_stuck("i1", false);
+    world.within(seconds(30), |w| w.batches().count() > before);
+    assert_eq!(world.batches().nth(before).unwrap().detach.len(), 5);
+}
+
+#[test]
+fn a_volume_that_is_stuck_holds_up_its_neighbours_attach_only_briefly() {
+    let mut world = base(azure());
+    world.set_unmounts_stuck("i1", true);
+    world.delete_pod("p");
+    world.run(seconds(20));
+    world.start_pod("q", "n1", &["w"]);
+    world.within(millis(500), |w| !w.attaches().is_empty());
+}
