@@ -19,9 +19,9 @@ use std::process::ExitCode;
 
 use crate::cli::Command;
 
-// One thread is enough for the work. With more, each request would pass between threads and each
-// thread would keep its own heap, so memory would grow with the host's core count.
-#[tokio::main(flavor = "current_thread")]
+// The reconciler has this thread to itself. Requests and parsing run on the workers: two, so that
+// a cloud's long listing holds up no write. Each keeps its own heap, so the count is fixed.
+#[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let command = match cli::parse() {
         Ok(command) => command,

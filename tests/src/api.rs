@@ -156,6 +156,17 @@ impl Api {
         response.and_then(Response::error_for_status).expect("the watch starts")
     }
 
+    /// Reads a whole collection as protobuf, and returns only how many bytes that was.
+    pub async fn discard_list(&self, collection: &str) -> Result<usize, Refusal> {
+        let request = self.client.get(format!("{}{collection}", self.url)).bearer_auth(&self.token);
+        let request = request.header("accept", "application/vnd.kubernetes.protobuf");
+        let (mut response, mut bytes) = (request.send().await?.error_for_status()?, 0);
+        while let Some(chunk) = response.chunk().await? {
+            bytes += chunk.len();
+        }
+        Ok(bytes)
+    }
+
     /// Rings on every change to the collection, for as long as the future is polled.
     pub(crate) async fn ring_on_change(self, collection: &'static str, bell: Arc<Notify>) {
         loop {

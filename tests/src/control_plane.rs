@@ -59,6 +59,7 @@ impl ControlPlane {
         let mut etcd = program("etcd");
         etcd.arg("--data-dir").arg(folder.path().join("etcd")).args([
             "--unsafe-no-fsync".into(),
+            format!("--quota-backend-bytes={}", 8_u64 << 30),
             format!("--listen-client-urls={etcd_url}"),
             format!("--advertise-client-urls={etcd_url}"),
             format!("--listen-peer-urls={peer_url}"),
@@ -170,7 +171,6 @@ impl ControlPlane {
     ) -> Process {
         let mut command = program("kube-controller-manager");
         command
-            .args(flags)
             .arg("--kubeconfig")
             .arg(self.kubeconfig(user))
             .arg("--flex-volume-plugin-dir")
@@ -180,7 +180,7 @@ impl ControlPlane {
             "--secure-port=0",
             &format!("--controllers={}", controllers.join(",")),
         ]);
-        Process::spawn(&mut command, &self.path("kube-controller-manager.log"))
+        Process::spawn(command.args(flags), &self.path("kube-controller-manager.log"))
     }
 
     pub fn scheduler(&self) -> Process {
@@ -235,6 +235,14 @@ impl ControlPlane {
 
     pub fn token(&self, user: User) -> String {
         self.token_of(user.name())
+    }
+
+    pub fn api_server(&self) -> &Process {
+        self.api_server.as_ref().expect("the API server runs")
+    }
+
+    pub fn etcd_url(&self) -> &str {
+        &self.etcd_url
     }
 
     pub fn port(&self) -> u16 {

@@ -3,6 +3,9 @@
 use berth_state::DriverName;
 
 pub(crate) const NODE_ID_ANNOTATION: &str = "csi.alpha.kubernetes.io/node-id";
+pub(crate) const PAUSED_ANNOTATION: &str = "berth/paused";
+pub(crate) const FORCE_DETACH_ANNOTATION: &str = "berth/force-detach";
+pub(crate) const POWER_OFF_ANNOTATION: &str = "berth/power-off";
 pub(crate) const RECORD_ANNOTATION: &str = "berth/attachment";
 pub(crate) const PUBLISH_SECRET_ANNOTATION: &str = "berth/publish-secret";
 pub(crate) const RECOVERY_ANNOTATION: &str = "berth/recovery";

@@ -4,6 +4,7 @@ pub(crate) mod affinity;
 pub(crate) mod api;
 pub(crate) mod config;
 pub(crate) mod contact;
+pub(crate) mod encoding;
 pub(crate) mod events;
 pub(crate) mod keys;
 pub(crate) mod messages;

@@ -8,12 +8,14 @@ use backon::{ConstantBuilder, Retryable};
 use berth_state::Version;
 use bytes::Bytes;
 use kube::core::params::ListParams;
+use prost::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tracing::debug;
 
 use super::api::{Api, Error, MAX_REPLY_BYTES, REQUEST_TIMEOUT, Request};
-use super::slim::{self, ListMeta};
+use super::encoding::{DecodeError, Encoded};
+use super::slim::parse_version;
 
 const PAGE_SIZE: u32 = 500;
 /// A page past either limit is asked for again with fewer objects.
@@ -38,25 +40,63 @@ pub(crate) struct Pager<'a> {
     size: u32,
     /// Counts what was asked for, so that a server that sends empty pages meets the limit too.
     objects: u32,
+    prefers_protobuf: bool,
 }
 
 pub(crate) struct Page {
-    /// The JSON of each object.
-    pub items: Vec<Bytes>,
+    pub items: Vec<Encoded>,
     /// The version of the whole list, if this is its last page.
     pub end: Option<Version>,
 }
 
+#[derive(Deserialize, Message)]
+#[serde(rename_all = "camelCase")]
+struct ListMeta {
+    #[prost(string, tag = 2)]
+    resource_version: String,
+    #[prost(string, tag = 3)]
+    #[serde(default, rename = "continue")]
+    next: String,
+}
+
 #[derive(Deserialize)]
-struct Wire<'a> {
+struct JsonList<'a> {
     metadata: ListMeta,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
 }
 
+#[derive(Message)]
+struct ProtobufList {
+    #[prost(message, required, tag = 1)]
+    metadata: ListMeta,
+    #[prost(bytes = "bytes", repeated, tag = 2)]
+    items: Vec<Bytes>,
+}
+
+/// The objects stay encoded, so that one that does not parse spoils no other.
+fn split(body: Bytes) -> Result<(ListMeta, Vec<Encoded>), DecodeError> {
+    Ok(match Encoded::of_reply(body)? {
+        Encoded::Json(body) => {
+            let JsonList { metadata, items } = serde_json::from_slice(&body)?;
+            let encoded = |item: &RawValue| Encoded::Json(body.slice_ref(item.get().as_bytes()));
+            (metadata, items.into_iter().flatten().map(encoded).collect())
+        }
+        Encoded::Protobuf(body) => {
+            let ProtobufList { metadata, items } = ProtobufList::decode(body)?;
+            (metadata, items.into_iter().map(Encoded::Protobuf).collect())
+        }
+    })
+}
+
 impl<'a> Pager<'a> {
     pub(crate) fn new(api: &'a Api, collection: &'a str, selector: Selector<'a>) -> Self {
-        Self { api, collection, selector, token: String::new(), size: PAGE_SIZE, objects: 0 }
+        let (token, objects, prefers_protobuf) = Default::default();
+        Self { api, collection, selector, token, size: PAGE_SIZE, objects, prefers_protobuf }
+    }
+
+    pub(crate) fn prefer_protobuf(self) -> Self {
+        Self { prefers_protobuf: true, ..self }
     }
 
     pub(crate) async fn next(&mut self) -> Result<Page, Error> {
@@ -77,13 +117,10 @@ impl<'a> Pager<'a> {
         if body.len() < PAGE_BYTES / 4 {
             self.size = PAGE_SIZE.min(self.size * 2);
         }
-        let Wire { metadata, items } = serde_json::from_slice(&body)?;
+        let (metadata, items) = split(body)?;
+        let version = parse_version(&metadata.resource_version)?;
         self.token = metadata.next;
-        let items = items.into_iter().flatten();
-        Ok(Page {
-            items: items.map(|item| body.slice_ref(item.get().as_bytes())).collect(),
-            end: self.token.is_empty().then_some(metadata.resource_version),
-        })
+        Ok(Page { items, end: self.token.is_empty().then_some(version) })
     }
 
     async fn fetch(&self) -> Result<Bytes, Error> {
@@ -96,7 +133,11 @@ impl<'a> Pager<'a> {
         let path = list_path(self.collection, &query)?;
         // A page of one object cannot be split.
         let limit = if self.size > 1 { PAGE_BYTES } else { MAX_REPLY_BYTES };
-        (|| self.api.call_now(Request::get(path.clone()).reply_limit(limit), PAGE_TIMEOUT))
+        let request = || {
+            let request = Request::get(path.clone()).reply_limit(limit);
+            if self.prefers_protobuf { request.prefer_protobuf() } else { request }
+        };
+        (|| self.api.call_now(request(), PAGE_TIMEOUT))
             .retry(ConstantBuilder::new().with_max_times(RETRIES_WHEN_THROTTLED))
             .when(|error| error.retry_after().is_some())
             .adjust(|error, next| next.and(error.retry_after()))
@@ -107,7 +148,8 @@ impl<'a> Pager<'a> {
 /// The version that a list would have now. It fetches only one object.
 pub(crate) async fn current_version(api: &Api, collection: &str) -> Result<Version, Error> {
     let request = Request::get(list_path(collection, &ListParams::default().limit(1))?);
-    Ok(slim::version_of(&api.call_now(request, REQUEST_TIMEOUT).await?)?)
+    let (metadata, _) = split(api.call_now(request.prefer_protobuf(), REQUEST_TIMEOUT).await?)?;
+    Ok(parse_version(&metadata.resource_version)?)
 }
 
 fn list_path(collection: &str, query: &ListParams) -> Result<String, Error> {

@@ -28,7 +28,7 @@ pub(crate) async fn list<T>(
     loop {
         let page = pager.next().await?;
         for item in page.items {
-            picked.extend(pick(serde_json::from_slice(&item)?));
+            picked.extend(pick(serde_json::from_slice(item.bytes())?));
         }
         if page.end.is_some() {
             return Ok(picked);

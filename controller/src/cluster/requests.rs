@@ -7,11 +7,11 @@ use berth_state::{
     Node, NodeName, NodeRequest, PersistentVolume, PvName, Record, Reply, Revision, Source,
     StatusError, Uid, recovery,
 };
-use bytes::Bytes;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::api::{self, Api, Request, escape};
+use super::encoding::Encoded;
 use super::keys::{
     self, FENCED_BY_ANNOTATION, NODE_ID_ANNOTATION, PUBLISH_SECRET_ANNOTATION, RECORD_ANNOTATION,
     RECOVERY_ANNOTATION,
@@ -43,7 +43,7 @@ impl Requests {
         let result = self.call(attachment_request(name, path, request, secret)).await;
         // The reply to the request that removes an object holds the object's final state.
         let unheld =
-            |body: &Bytes| slim::meta_of(body).is_ok_and(|meta| meta.finalizers.is_empty());
+            |body: &Encoded| slim::meta_of(body).is_ok_and(|(_, meta)| meta.finalizers.is_empty());
         match result {
             Ok(body) if (deletes || releases) && unheld(&body) => Reply::Gone,
             Err(error) if creates && error.status() == Some(StatusCode::NOT_FOUND) => {
@@ -102,8 +102,9 @@ impl Requests {
         at: &Revision,
         wanted: &[(OwnTaint, bool)],
         annotation: (&str, Option<String>),
-    ) -> Result<Bytes, api::Error> {
-        let node = serde_json::from_slice(&self.call(Request::get(path.clone())).await?)?;
+    ) -> Result<Encoded, api::Error> {
+        let node = self.api.call(Request::get(path.clone()), || self.authority.is_leader()).await?;
+        let node = serde_json::from_slice(&node)?;
         self.call(taints::patch(path, &node, at, wanted, annotation)).await
     }
 
@@ -126,8 +127,8 @@ impl Requests {
         })
     }
 
-    async fn call(&self, request: Request) -> Result<Bytes, api::Error> {
-        self.api.call(request, || self.authority.is_leader()).await
+    async fn call(&self, request: Request) -> Result<Encoded, api::Error> {
+        self.api.call_for_object(request, || self.authority.is_leader()).await
     }
 }
 
@@ -227,7 +228,7 @@ pub(crate) fn timestamp(unix_seconds: i64) -> String {
     jiff::Timestamp::from_second(unix_seconds).unwrap_or_default().to_string()
 }
 
-pub(crate) fn reply<K: Kind>(result: Result<Bytes, api::Error>) -> Reply<K::Key, K> {
+pub(crate) fn reply<K: Kind>(result: Result<Encoded, api::Error>) -> Reply<K::Key, K> {
     match result {
         Ok(body) => {
             slim::parse(&body).map_or_else(|error| Reply::Failed(Failure::new(error)), Reply::Done)

@@ -1,6 +1,7 @@
 //! Berth's taints: how to recognize them, who tolerates them, and how to write them.
 
 use berth_state::Revision;
+use prost::Message;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,11 +20,14 @@ pub(crate) enum OwnTaint {
     Restart,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default)]
 pub(crate) struct Taint {
+    #[prost(string, tag = 1)]
     key: String,
+    #[prost(string, tag = 2)]
     value: String,
+    #[prost(string, tag = 3)]
     effect: String,
 }
 

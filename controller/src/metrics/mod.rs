@@ -31,6 +31,8 @@ const STOCK_BUCKETS: [f64; 13] =
 const OUTAGE_BUCKETS: [f64; 10] =
     [5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0];
 
+const SLICE_BUCKETS: [f64; 10] = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0];
+
 /// What the gauges show.
 #[derive(Default)]
 pub(crate) struct Summaries {
@@ -44,6 +46,7 @@ pub(crate) struct Metrics {
     operations: Histograms,
     csi_calls: Histograms,
     outages: Histograms,
+    slices: Histogram,
     clouds_up: Family<Labels, Gauge>,
     verified_drivers: Family<Labels, Gauge>,
     /// A gauge, because a counter's name would gain the suffix `_total`, which the stock name lacks.
@@ -77,7 +80,14 @@ impl Default for Metrics {
             "Time for which a pod needed a volume and could not use it",
             outages.clone(),
         );
+        let slices = Histogram::new(SLICE_BUCKETS);
+        registry.register(
+            "berth_reconcile_slice_seconds",
+            "Time for which the reconciler worked without looking at new events",
+            slices.clone(),
+        );
         let metrics = Self {
+            slices,
             operations,
             csi_calls,
             outages,
@@ -146,6 +156,10 @@ impl Metrics {
     /// A standby verifies nothing, so what its last term found would stand for ever.
     pub(crate) fn forget_clouds_up(&self) {
         self.clouds_up.clear();
+    }
+
+    pub(crate) fn record_slice(&self, took: Duration) {
+        self.slices.observe(took.as_secs_f64());
     }
 
     pub(crate) fn record_cloud_up(&self, driver: &DriverName, is_up: bool) {

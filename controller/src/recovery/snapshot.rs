@@ -22,7 +22,7 @@ impl Reader {
         pods: &[PodRef],
         with_lease: bool,
     ) -> Result<Snapshot, Failure> {
-        let get = |path| self.api.call(Request::get(path), || true);
+        let get = async |path| self.api.call_for_object(Request::get(path), || true).await;
         let lease = OptionFuture::from(with_lease.then(|| get(path_of::<Lease>(node.as_str()))));
         let pods = try_join_all(pods.iter().map(|pod| self.pod(pod)));
         let (node, lease, pods) = tokio::join!(get(path_of::<Node>(node.as_str())), lease, pods);
@@ -55,10 +55,10 @@ impl Reader {
 }
 
 fn slim_pod(object: &Value) -> Result<Pod, Error> {
-    let (metadata, meta) = (&object["metadata"], slim::meta_of(object.to_string().as_bytes())?);
+    let (metadata, (version, meta)) = (&object["metadata"], slim::meta_of(&object.into())?);
     let tolerates = |own: OwnTaint| !own.taint().keeps_away(object);
     let mut pod = Pod::default();
-    (pod.version, pod.is_paused) = (meta.resource_version, meta.is_paused());
+    (pod.version, pod.is_paused) = (version, meta.is_paused());
     pod.owner = owner_of(metadata);
     pod.is_deleting = !metadata["deletionTimestamp"].is_null();
     // The scheduler's binding leaves no trace here, so whoever owns the field made the pod with it.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_sim::{Arm, Cloud, Ec2, VmKind};
+use berth_sim::{Arm, Cloud, Ec2, Gce, VmKind};
 use berth_tests::{Api, Cluster, Node, Volume, paths};
 use futures::{StreamExt, stream};
 use reqwest::Method;
@@ -10,11 +10,10 @@ use serde_json::json;
 
 use crate::contender::Column;
 use crate::manifests;
-use crate::size::{PODS_PER_NODE, VOLUMES_PER_NODE};
 
 /// Requests that the benchmark itself keeps in flight.
 pub(crate) const CLIENTS: usize = 32;
-const SLOTS: usize = 24;
+const SLOTS: usize = 32;
 
 pub(crate) struct Fleet {
     pub cloud: Arc<dyn Cloud>,
@@ -33,30 +32,23 @@ impl Fleet {
     ) -> Self {
         let fleet = Self::in_cloud(column, nodes, volumes).await;
         for_each(&fleet.nodes, |node| add_node(cluster, node, &[])).await;
-        for_each(&fleet.volumes, |volume| add_volume(&cluster.api, volume, false)).await;
+        fleet.add_volumes(&cluster.api).await;
         fleet
     }
 
-    /// Every node full of pods and attached volumes, as the stock programs leave it.
-    pub(crate) async fn busy(
-        cluster: &Cluster,
-        column: Column,
-        nodes: usize,
-        volumes: usize,
-    ) -> Self {
-        let fleet = Self::in_cloud(column, nodes, volumes).await;
-        for_each(&fleet.nodes, |node| add_busy_node(cluster, node)).await;
-        for_each(&fleet.volumes, |volume| add_volume(&cluster.api, volume, false)).await;
-        fleet
+    pub(crate) async fn add_volumes(&self, api: &Api) {
+        for_each(&self.volumes, |volume| add_volume(api, volume, false)).await;
     }
 
-    async fn in_cloud(column: Column, nodes: usize, volumes: usize) -> Self {
+    pub(crate) async fn in_cloud(column: Column, nodes: usize, volumes: usize) -> Self {
         let cloud: Arc<dyn Cloud> = match column {
             Column::Azure => Arm::start(VmKind::Standalone).await.expect("the simulator starts"),
+            Column::ScaleSet => Arm::start(VmKind::Uniform).await.expect("the simulator starts"),
+            Column::Gce => Gce::start().await.expect("the simulator starts"),
             _ => Ec2::start().await.expect("the simulator starts"),
         };
         let node = |index| {
-            let machine = cloud.add_machine(&format!("node-{index}"), SLOTS);
+            let machine = cloud.add_machine(&format!("node-{index:05}"), SLOTS);
             Node { name: machine.node_name.clone(), machine, cloud: cloud.clone() }
         };
         let volume = |index| new_volume(&cloud, format!("data-{index}"));
@@ -90,36 +82,21 @@ pub(crate) async fn for_each<'a, T, F: Future<Output = ()>>(
     stream::iter(items).for_each_concurrent(CLIENTS, work).await;
 }
 
-fn new_volume(cloud: &Arc<dyn Cloud>, name: String) -> Volume {
+pub(crate) fn new_volume(cloud: &Arc<dyn Cloud>, name: String) -> Volume {
     let disk = cloud.add_disk();
     Volume { name, handle: disk.handle.clone(), disk, shared: false, cloud: cloud.clone() }
 }
 
-async fn add_node(cluster: &Cluster, node: &Node, attached: &[Volume]) {
-    cluster.api.create(paths::NODES, manifests::node(node, attached)).await;
+pub(crate) async fn add_node(cluster: &Cluster, node: &Node, attached: &[Volume]) {
+    cluster
+        .api
+        .create(&format!("{}?fieldManager=kubelet", paths::NODES), manifests::node(node, attached))
+        .await;
     cluster.add_csi_node(&node.name, node.cloud.driver(), &node.machine.node_id).await;
 }
 
-async fn add_volume(api: &Api, volume: &Volume, attached: bool) {
+pub(crate) async fn add_volume(api: &Api, volume: &Volume, attached: bool) {
     let claim = api.create(paths::CLAIMS, manifests::claim(volume)).await;
     api.create(paths::PVS, manifests::persistent_volume(volume, &claim, attached)).await;
     api.set_status(paths::CLAIMS, &volume.name, json!({"phase": "Bound"})).await;
-}
-
-async fn add_busy_node(cluster: &Cluster, node: &Node) {
-    let (api, cloud) = (&cluster.api, &node.cloud);
-    let volume = |index| new_volume(cloud, format!("data-{}-{index}", node.name));
-    let volumes: Vec<_> = (0..VOLUMES_PER_NODE).map(volume).collect();
-    add_node(cluster, node, &volumes).await;
-    for volume in &volumes {
-        add_volume(api, volume, true).await;
-        let device = cloud.attach_by_hand(&node.machine, &volume.disk, None).expect("it has room");
-        let status = json!({"attached": true, "attachmentMetadata": {cloud.device_key(): device}});
-        api.create(paths::ATTACHMENTS, manifests::attachment(node, volume)).await;
-        api.set_status(paths::ATTACHMENTS, &volume.attachment_name(node), status).await;
-    }
-    for index in 0..PODS_PER_NODE {
-        let name = format!("pod-{}-{index}", node.name);
-        api.create(paths::PODS, manifests::pod(&name, node, volumes.get(index))).await;
-    }
 }

@@ -5,6 +5,7 @@
 
 mod attacher;
 mod bare_client;
+mod busy;
 mod contender;
 mod fleet;
 mod growth;
@@ -57,8 +58,16 @@ enum Part {
     Burst,
     /// Many pods at once, under EC2's quota
     Quota,
+    /// How late the end of a cloud operation is seen
+    Polls,
+    /// A node with many disks is drained
+    Drain,
     /// Cold start, memory, rest and verification in a large cluster
     Large,
+    /// The same on a uniform scale set, whose verification takes minutes
+    ScaleSet,
+    /// The same in the largest cluster that Kubernetes supports. Needs 16 GiB
+    Largest,
     /// The cost of watching every node's Lease
     Leases,
     /// How long a pod is without its volume after a fault
@@ -94,7 +103,10 @@ async fn measure(options: &Options, results: &mut Results) {
     let mut cluster = None;
     let parts = Part::value_variants().iter();
     for part in parts.filter(|part| options.only.is_empty() || options.only.contains(part)) {
-        if matches!(part, Part::Large | Part::Leases | Part::Outages) {
+        if matches!(
+            part,
+            Part::Large | Part::ScaleSet | Part::Largest | Part::Leases | Part::Outages
+        ) {
             cluster = None;
         }
         match part {
@@ -103,6 +115,10 @@ async fn measure(options: &Options, results: &mut Results) {
             Part::Burst => work::burst::run(shared(&mut cluster).await, results).await,
             Part::Quota => work::burst::run_under_quota(shared(&mut cluster).await, results).await,
             Part::Large => work::large::run(results).await,
+            Part::Polls => work::slow_cloud::sweep(shared(&mut cluster).await, results).await,
+            Part::Drain => work::slow_cloud::drain(shared(&mut cluster).await, results).await,
+            Part::ScaleSet => work::large::run_on_a_scale_set(results).await,
+            Part::Largest => work::large::run_largest(results).await,
             Part::Leases => work::leases::run(results).await,
             Part::Outages => outages::run(results).await,
             Part::Growth => growth::run(results).await,

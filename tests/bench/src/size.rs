@@ -18,7 +18,7 @@ pub(crate) struct Size {
     pub samples: usize,
     pub burst_nodes: usize,
     pub large_nodes: usize,
-    pub lease_nodes: usize,
+    pub largest_nodes: usize,
     pub heartbeats_per_second: u32,
     pub growth_nodes: [usize; 3],
 }
@@ -30,7 +30,7 @@ impl Size {
         samples: 7,
         burst_nodes: 100,
         large_nodes: 1000,
-        lease_nodes: 5000,
+        largest_nodes: 5000,
         heartbeats_per_second: 500,
         growth_nodes: [50, 500, 5000],
     };
@@ -41,7 +41,7 @@ impl Size {
         samples: 5,
         burst_nodes: 10,
         large_nodes: 100,
-        lease_nodes: 500,
+        largest_nodes: 500,
         heartbeats_per_second: 50,
         growth_nodes: [5, 50, 500],
     };

@@ -5,7 +5,10 @@ use std::time::Duration;
 use berth_provider::with_causes;
 use berth_state::Failure;
 use http::StatusCode;
+use prost::Message;
 use serde::Deserialize;
+
+use crate::cluster::encoding::DecodeError;
 
 const LONGEST_RETRY_AFTER_SECONDS: u64 = 30;
 
@@ -57,6 +60,12 @@ impl From<serde_json::Error> for Error {
     }
 }
 
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::new(error)
@@ -64,24 +73,35 @@ impl From<Error> for Failure {
 }
 
 /// The API server's `Status` object.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default)]
 pub(crate) struct StatusReply {
-    pub code: u16,
+    #[prost(string, tag = 3)]
     message: String,
+    #[prost(message, required, tag = 5)]
     details: Details,
+    #[prost(uint32, tag = 6)]
+    code: u32,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 struct Details {
-    retry_after_seconds: Option<u64>,
+    #[prost(uint64, tag = 5)]
+    retry_after_seconds: u64,
 }
 
 impl StatusReply {
+    /// For an error in the middle of a watch, which has no HTTP status of its own.
+    pub(crate) fn into_watch_error(self) -> Error {
+        let status = self.code.try_into().ok().and_then(|code| StatusCode::from_u16(code).ok());
+        self.into_error(status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), None)
+    }
+
     /// `header` is the reply's `Retry-After`, in seconds.
     pub(crate) fn into_error(self, status: StatusCode, header: Option<u64>) -> Error {
-        let seconds = match header.or(self.details.retry_after_seconds) {
+        let in_body = Some(self.details.retry_after_seconds).filter(|seconds| *seconds > 0);
+        let seconds = match header.or(in_body) {
             seconds if status == StatusCode::TOO_MANY_REQUESTS => seconds.or(Some(1)),
             seconds => seconds.filter(|_| status.is_server_error()),
         };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use bytes::{Bytes, BytesMut};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use http::Method;
+use http::{Method, Response};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use self::client::without_secrets;
+use super::encoding::{Encoded, PROTOBUF_OR_JSON};
 use crate::cli::ClusterFlags;
 
 pub(crate) use self::error::{Error, StatusReply};
@@ -40,11 +41,18 @@ pub(crate) struct Request {
     path: String,
     body: Option<(&'static str, Value)>,
     reply_limit: usize,
+    prefers_protobuf: bool,
 }
 
 impl Request {
     pub(crate) fn get(path: String) -> Self {
-        Self { method: Method::GET, path, body: None, reply_limit: MAX_REPLY_BYTES }
+        Self {
+            method: Method::GET,
+            path,
+            body: None,
+            reply_limit: MAX_REPLY_BYTES,
+            prefers_protobuf: false,
+        }
     }
 
     pub(crate) fn json(method: Method, path: String, body: Value) -> Self {
@@ -59,6 +67,11 @@ impl Request {
     pub(crate) fn json_patch(path: String, patch: Value) -> Self {
         let body = Some(("application/json-patch+json", patch));
         Self { method: Method::PATCH, body, ..Self::get(path) }
+    }
+
+    /// The reply must then be read through [`Encoded`].
+    pub(crate) fn prefer_protobuf(self) -> Self {
+        Self { prefers_protobuf: true, ..self }
     }
 
     pub(crate) fn reply_limit(self, bytes: usize) -> Self {
@@ -99,6 +112,15 @@ impl Api {
         result
     }
 
+    /// As [`Self::call`], for a reply that is parsed into the engine's values, or not read at all.
+    pub(crate) async fn call_for_object(
+        &self,
+        request: Request,
+        permitted: impl Fn() -> bool,
+    ) -> Result<Encoded, Error> {
+        Ok(Encoded::of_reply(self.call(request.prefer_protobuf(), permitted).await?)?)
+    }
+
     async fn call_in_turn(
         &self,
         request: Request,
@@ -122,9 +144,9 @@ impl Api {
         &self,
         request: Request,
         permitted: impl Fn() -> bool,
-    ) -> Result<Bytes, Error> {
+    ) -> Result<Encoded, Error> {
         let _turn = self.unhurried.acquire().await.map_err(|error| Error::unreachable(&error))?;
-        self.call(request, permitted).await
+        self.call_for_object(request, permitted).await
     }
 
     /// Skips the queue: for leases and lists, which a burst of writes must not hold up.
@@ -134,15 +156,13 @@ impl Api {
         deadline: Duration,
     ) -> Result<Bytes, Error> {
         let limit = request.reply_limit;
-        timeout(deadline, async { collect(self.send(request).await?, limit).await })
+        timeout(deadline, async { collect(self.send(request).await?.into_body(), limit).await })
             .await
             .map_err(|_| Error::TimedOut)?
     }
 
-    pub(crate) async fn open_stream(&self, path: String) -> Result<Body, Error> {
-        timeout(REQUEST_TIMEOUT, self.send(Request::get(path)))
-            .await
-            .map_err(|_| Error::TimedOut)?
+    pub(crate) async fn open_stream(&self, request: Request) -> Result<Response<Body>, Error> {
+        timeout(REQUEST_TIMEOUT, self.send(request)).await.map_err(|_| Error::TimedOut)?
     }
 
     /// Waits, briefly, until no queued request is in flight.
@@ -152,11 +172,13 @@ impl Api {
 
     async fn send(
         &self,
-        Request { method, path, body, reply_limit }: Request,
-    ) -> Result<Body, Error> {
+        Request { method, path, body, reply_limit, prefers_protobuf }: Request,
+    ) -> Result<Response<Body>, Error> {
         let request = http::Request::builder().method(method).uri(path);
         let request =
             request.header(http::header::USER_AGENT, concat!("berth/", env!("CARGO_PKG_VERSION")));
+        let accepted = if prefers_protobuf { PROTOBUF_OR_JSON } else { "*/*" };
+        let request = request.header(http::header::ACCEPT, accepted);
         let request = match body {
             Some((content_type, body)) => request
                 .header(http::header::CONTENT_TYPE, content_type)
@@ -171,10 +193,10 @@ impl Api {
             .map_err(|error| Error::Unreachable(without_secrets(&error)))?
             .into_parts();
         if head.status.is_success() {
-            return Ok(body);
+            return Ok(Response::from_parts(head, body));
         }
-        let reply = collect(body, reply_limit).await?;
-        let reply: StatusReply = serde_json::from_slice(&reply).unwrap_or_default();
+        let reply = Encoded::of_reply(collect(body, reply_limit).await?);
+        let reply: StatusReply = reply.and_then(|it| it.decode()).unwrap_or_default();
         let delay = head.headers.get(http::header::RETRY_AFTER);
         Err(reply.into_error(head.status, delay.and_then(|it| it.to_str().ok()?.parse().ok())))
     }

@@ -40,7 +40,7 @@ async fn a_request_overtakes_a_backlog_of_unhurried_ones_which_all_follow() {
         gate.add_permits(count);
     };
     let (backlog, ()) = tokio::join!(join_all((0..count).map(slow)), quick);
-    assert_eq!(backlog, vec![Ok(Bytes::new()); count]);
+    assert!(backlog.iter().all(Result::is_ok));
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
 //! VolumeAttachments.
 
+use std::collections::BTreeMap;
+
 use berth_state::{
-    Attachment, AttachmentName, Attributes, DriverName, NodeName, PvName, Source, Status,
-    StatusError, Time,
+    Attachment, AttachmentName, DriverName, NodeName, PvName, Source, Status, StatusError,
 };
+use prost::Message;
 use serde::Deserialize;
 
 use super::storage::PvSpec;
@@ -13,35 +15,47 @@ use crate::cluster::keys;
 /// gRPC's code, as `attachError.errorCode` carries it.
 pub(crate) const RESOURCE_EXHAUSTED: i32 = 8;
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
+    #[prost(string, tag = 1)]
     attacher: String,
-    node_name: String,
+    #[prost(message, required, tag = 2)]
     source: WireSource,
+    #[prost(string, tag = 3)]
+    node_name: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 struct WireSource {
+    #[prost(string, tag = 1)]
     persistent_volume_name: String,
+    #[prost(message, optional, tag = 2)]
     inline_volume_spec: Option<PvSpec>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct WireStatus {
+    #[prost(bool, tag = 1)]
     attached: bool,
-    attachment_metadata: Attributes,
+    #[prost(btree_map = "string, string", tag = 2)]
+    attachment_metadata: BTreeMap<String, String>,
+    #[prost(message, optional, tag = 3)]
     attach_error: Option<WireError>,
+    #[prost(message, optional, tag = 4)]
     detach_error: Option<WireError>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 struct WireError {
-    message: Box<str>,
+    #[prost(message, optional, tag = 1)]
     time: Option<Timestamp>,
+    #[prost(string, tag = 2)]
+    message: String,
+    #[prost(int32, optional, tag = 3)]
     error_code: Option<i32>,
 }
 
@@ -61,8 +75,8 @@ impl Kind for Attachment {
         let inline = spec.source.inline_volume_spec.and_then(|mut spec| spec.csi_volume());
         let created = meta.created();
         let error = |error: WireError| StatusError {
-            message: error.message,
-            time: error.time.map_or(created, Time::from),
+            message: error.message.into(),
+            time: error.time.and_then(Timestamp::time).unwrap_or(created),
             node_full: error.error_code == Some(RESOURCE_EXHAUSTED),
         };
         Self {
@@ -74,12 +88,14 @@ impl Kind for Attachment {
                 Source::Inline,
             ),
             created,
-            deleted: meta.deletion_timestamp.map(Time::from),
-            node_id: meta.annotations.node_id,
-            record: meta.annotations.record.and_then(|json| serde_json::from_str(&json).ok()),
+            deleted: meta.deleted(),
+            node_id: meta.annotation(keys::NODE_ID_ANNOTATION).map(|it| (*it).into()),
+            record: meta
+                .annotation(keys::RECORD_ANNOTATION)
+                .and_then(|json| serde_json::from_str(&json).ok()),
             status: Status {
                 attached: status.attached,
-                metadata: status.attachment_metadata,
+                metadata: status.attachment_metadata.into_iter().collect(),
                 attach_error: status.attach_error.map(error),
                 detach_error: status.detach_error.map(error),
             },

@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use berth_state::NodeName;
 use berth_state::recovery::{Lease, Renewal};
+use prost::Message;
 use serde::Deserialize;
 
 use super::{Kind, Meta, Timestamp, Unused};
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
-    renew_time: Option<Timestamp>,
+    #[prost(uint32, optional, tag = 2)]
     lease_duration_seconds: Option<u32>,
+    #[prost(message, optional, tag = 4)]
+    renew_time: Option<Timestamp>,
 }
 
 impl Kind for Lease {
@@ -27,7 +30,7 @@ impl Kind for Lease {
     }
 
     fn slim(_: Meta, spec: Spec, _: Unused) -> Self {
-        let renewed = spec.renew_time.map_or(0, |Timestamp(time)| time.as_microsecond());
+        let renewed = spec.renew_time.map_or(0, Timestamp::microseconds);
         let duration = spec.lease_duration_seconds.map(|it| Duration::from_secs(it.into()));
         Self::new(Renewal::new(renewed), duration.unwrap_or(Self::USUAL_DURATION))
     }

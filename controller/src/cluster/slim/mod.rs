@@ -3,19 +3,22 @@
 mod attachment;
 mod in_tree;
 mod lease;
+mod meta;
 mod node;
 mod pod;
 mod storage;
 #[cfg(test)]
 mod tests;
 
-use berth_state::{
-    Failure, LeaseName, NamespacedName, NodeId, NodeName, Object, Revision, Time, Uid, Version,
-};
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Deserializer};
+use berth_state::{Failure, Object, Revision, Uid, Version};
+use prost::Message;
+use serde::Deserialize;
+
+use self::meta::{Identity, Timestamp};
+use super::encoding::{Decode, DecodeError, Encoded};
 
 pub(crate) use self::attachment::RESOURCE_EXHAUSTED;
+pub(crate) use self::meta::{Meta, parse_version};
 
 /// A kind of API object, as the engine or recovery keeps it.
 pub(crate) trait Kind: Sized + Send + 'static {
@@ -23,8 +26,8 @@ pub(crate) trait Kind: Sized + Send + 'static {
     /// The collection that is watched.
     const PATH: &str;
     type Key: Send;
-    type Spec: DeserializeOwned + Default;
-    type Status: DeserializeOwned + Default;
+    type Spec: Decode;
+    type Status: Decode;
 
     fn key(meta: &Meta) -> Self::Key;
     fn slim(meta: Meta, spec: Self::Spec, status: Self::Status) -> Self;
@@ -57,186 +60,55 @@ impl<K: Kind, E: Extract<From = K>> Kind for (E, K) {
     }
 }
 
-#[derive(Deserialize)]
-struct Wire<M, Spec, Status> {
+#[derive(Deserialize, Message)]
+#[prost(skip_debug)]
+#[serde(bound = "")]
+struct Wire<M: Decode, Spec: Decode, Status: Decode> {
+    #[prost(message, required, tag = 1)]
     metadata: M,
+    #[prost(message, optional, tag = 2)]
     spec: Option<Spec>,
+    #[prost(message, optional, tag = 3)]
     status: Option<Status>,
 }
 
-#[derive(Deserialize)]
-struct MetaOnly<M> {
+#[derive(Deserialize, Message)]
+#[prost(skip_debug)]
+#[serde(bound = "")]
+struct MetaOnly<M: Decode> {
+    #[prost(message, required, tag = 1)]
     metadata: M,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct ListMeta {
-    #[serde(deserialize_with = "version")]
-    pub resource_version: Version,
-    #[serde(default, rename = "continue")]
-    pub next: String,
-}
-
-/// What the API server itself guarantees of every object.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Identity {
-    name: String,
-    #[serde(default)]
-    namespace: String,
-    uid: Uid,
-    #[serde(deserialize_with = "version")]
-    resource_version: Version,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Meta {
-    name: String,
-    #[serde(default)]
-    namespace: String,
-    uid: Uid,
-    #[serde(deserialize_with = "version")]
-    pub resource_version: Version,
-    creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
-    #[serde(default)]
-    pub finalizers: Vec<String>,
-    #[serde(default)]
-    owner_references: Vec<Owner>,
-    #[serde(default)]
-    annotations: Annotations,
-    #[serde(default)]
-    labels: Labels,
-}
-
-#[derive(Deserialize)]
-struct Owner {
-    uid: Uid,
-    controller: Option<bool>,
-}
-
-#[derive(Default, Deserialize)]
-struct Annotations {
-    #[serde(rename = "berth/paused")]
-    paused: Option<String>,
-    #[serde(rename = "berth/force-detach")]
-    force_detach: Option<String>,
-    #[serde(rename = "berth/attachment")]
-    record: Option<String>,
-    #[serde(rename = "berth/recovery")]
-    recovery: Option<String>,
-    #[serde(rename = "berth/fenced-by")]
-    fenced_by: Option<LeaseName>,
-    #[serde(rename = "berth/power-off")]
-    power_off: Option<String>,
-    #[serde(rename = "csi.alpha.kubernetes.io/node-id")]
-    node_id: Option<NodeId>,
-    #[serde(rename = "volumes.kubernetes.io/controller-managed-attach-detach")]
-    managed: Option<String>,
-    #[serde(rename = "kubernetes.io/azure-file-resource-group")]
-    file_resource_group: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-struct Labels {
-    #[serde(rename = "failure-domain.beta.kubernetes.io/zone")]
-    old_zone: Option<String>,
-    #[serde(rename = "topology.kubernetes.io/zone")]
-    zone: Option<String>,
-    #[serde(rename = "node-role.kubernetes.io/control-plane")]
-    control_plane: Option<IgnoredAny>,
-    #[serde(rename = "node-role.kubernetes.io/master")]
-    master: Option<IgnoredAny>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-struct Timestamp(jiff::Timestamp);
-
-impl From<Timestamp> for Time {
-    fn from(Timestamp(time): Timestamp) -> Self {
-        Self::from_unix_seconds(time.as_second().try_into().unwrap_or(0))
-    }
-}
-
-impl Meta {
-    fn namespaced(&self) -> NamespacedName {
-        NamespacedName::new(&self.namespace, &self.name)
-    }
-
-    fn created(&self) -> Time {
-        self.creation_timestamp.map_or(Time::EPOCH, Time::from)
-    }
-
-    /// Any value but a clear "no" pauses, since that is the safer reading.
-    pub(crate) fn is_paused(&self) -> bool {
-        let is_no = |value: &str| {
-            ["false", "no", "off", "0", ""].iter().any(|no| value.trim().eq_ignore_ascii_case(no))
-        };
-        self.annotations.paused.as_deref().is_some_and(|value| !is_no(value))
-    }
-
-    fn force_detach_from(&self) -> Option<NodeName> {
-        self.annotations
-            .force_detach
-            .as_deref()
-            .map(|node| NodeName::new(node.trim().to_ascii_lowercase()))
-    }
-}
+/// A part of an object whose content does not matter.
+#[derive(Deserialize, Message)]
+pub(crate) struct Unused {}
 
 /// Fails only if not even the object's identity can be read.
-pub(crate) fn parse<K: Kind>(json: &[u8]) -> serde_json::Result<Object<K::Key, K>> {
-    let (meta, parts) = match serde_json::from_slice::<Wire<Meta, K::Spec, K::Status>>(json) {
+pub(crate) fn parse<K: Kind>(object: &Encoded) -> Result<Object<K::Key, K>, DecodeError> {
+    let (meta, parts) = match object.decode::<Wire<Meta, K::Spec, K::Status>>() {
         Ok(Wire { metadata, spec, status }) => {
             (metadata, Ok((spec.unwrap_or_default(), status.unwrap_or_default())))
         }
         Err(error) => {
-            let meta = Meta::from(serde_json::from_slice::<MetaOnly<Identity>>(json)?.metadata);
+            let meta = Meta::from(object.decode::<MetaOnly<Identity>>()?.metadata);
             let fault = Failure::new(format!("{} {}: {error}", K::NAME, meta.name));
             (meta, Err(fault))
         }
     };
     Ok(Object {
         key: K::key(&meta),
-        revision: Revision { uid: meta.uid.clone(), version: meta.resource_version },
+        revision: Revision { uid: Uid::new(&meta.uid), version: meta.version()? },
         content: parts.map(|(spec, status)| K::slim(meta, spec, status)),
     })
 }
 
-pub(crate) fn meta_of(json: &[u8]) -> serde_json::Result<Meta> {
-    Ok(serde_json::from_slice::<MetaOnly<Meta>>(json)?.metadata)
+pub(crate) fn meta_of(object: &Encoded) -> Result<(Version, Meta), DecodeError> {
+    let meta = object.decode::<MetaOnly<Meta>>()?.metadata;
+    Ok((meta.version()?, meta))
 }
 
-pub(crate) fn version_of(json: &[u8]) -> serde_json::Result<Version> {
-    Ok(serde_json::from_slice::<MetaOnly<ListMeta>>(json)?.metadata.resource_version)
+/// Protobuf sends an empty text where JSON leaves the field out.
+fn if_set<T: for<'a> From<&'a str>>(text: &str) -> Option<T> {
+    (!text.is_empty()).then(|| text.into())
 }
-
-impl From<Identity> for Meta {
-    fn from(Identity { name, namespace, uid, resource_version }: Identity) -> Self {
-        let (finalizers, owner_references, annotations, labels) = Default::default();
-        Self {
-            name,
-            namespace,
-            uid,
-            resource_version,
-            creation_timestamp: None,
-            deletion_timestamp: None,
-            finalizers,
-            owner_references,
-            annotations,
-            labels,
-        }
-    }
-}
-
-fn version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Version, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    text.parse()
-        .map(Version)
-        .map_err(|_| serde::de::Error::custom(format!("resourceVersion {text:?} is not a number")))
-}
-
-/// The spec or status of a kind whose spec or status does not matter.
-#[derive(Default, Deserialize)]
-pub(crate) struct Unused {}

@@ -1,59 +1,66 @@
 //! Nodes and CSINodes.
 
-use std::collections::BTreeSet;
+use berth_state::{CsiNode, DriverName, Node, NodeId, NodeName, VolumeName, recovery};
+use prost::Message;
+use serde::{Deserialize, Deserializer};
 
-use berth_state::{
-    BootId, CsiNode, DriverName, Node, NodeId, NodeName, ProviderId, VolumeName, recovery,
-};
-use serde::Deserialize;
-
-use super::{Extract, Kind, Meta, Unused};
+use super::{Extract, Kind, Meta, Unused, if_set};
+use crate::cluster::keys::{FENCED_BY_ANNOTATION, POWER_OFF_ANNOTATION, RECOVERY_ANNOTATION};
 use crate::cluster::taints::{OwnTaint, Taint};
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+const MANAGED_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
+const CONTROL_PLANE_LABELS: [&str; 2] =
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
+    #[prost(string, tag = 3)]
     #[serde(rename = "providerID")]
-    provider_id: Option<ProviderId>,
+    provider_id: String,
+    #[prost(message, repeated, tag = 5)]
     taints: Vec<Taint>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Status {
+    #[prost(message, repeated, tag = 4)]
     conditions: Vec<Condition>,
+    #[prost(message, required, tag = 7)]
     node_info: NodeInfo,
+    #[prost(string, repeated, tag = 9)]
+    volumes_in_use: Vec<String>,
+    #[prost(message, repeated, tag = 10)]
     volumes_attached: Vec<Attached>,
-    volumes_in_use: BTreeSet<VolumeName>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
+    #[prost(string, tag = 1)]
     #[serde(rename = "type")]
     kind: String,
+    #[prost(string, tag = 2)]
     status: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct NodeInfo {
+    /// Empty until kubelet has reported.
+    #[prost(string, tag = 3)]
     #[serde(rename = "bootID")]
-    boot_id: Option<BootId>,
+    boot_id: String,
 }
 
-impl NodeInfo {
-    /// The API server gives an empty one until kubelet has reported.
-    fn boot(&self) -> Option<BootId> {
-        self.boot_id.clone().filter(|id| !id.as_str().is_empty())
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct Attached {
-    name: VolumeName,
-    #[serde(default)]
-    device_path: Box<str>,
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(string, tag = 2)]
+    device_path: String,
 }
 
 impl Kind for Node {
@@ -70,7 +77,7 @@ impl Kind for Node {
     fn slim(meta: Meta, spec: Spec, status: Status) -> Self {
         Self {
             created: meta.created(),
-            managed: meta.annotations.managed.is_some(),
+            managed: meta.annotation(MANAGED_ANNOTATION).is_some(),
             ready: status
                 .conditions
                 .iter()
@@ -78,14 +85,14 @@ impl Kind for Node {
             paused: meta.is_paused(),
             out_of_service: spec.taints.iter().any(Taint::is_anothers_out_of_service),
             fenced: OwnTaint::Fence.is_among(&spec.taints),
-            provider_id: spec.provider_id,
-            boot_id: status.node_info.boot(),
+            provider_id: if_set(&spec.provider_id),
+            boot_id: if_set(&status.node_info.boot_id),
             attached: status
                 .volumes_attached
                 .into_iter()
-                .map(|volume| (volume.name, volume.device_path))
+                .map(|volume| (VolumeName::new(volume.name), volume.device_path.into()))
                 .collect(),
-            in_use: status.volumes_in_use,
+            in_use: status.volumes_in_use.iter().map(VolumeName::new).collect(),
         }
     }
 }
@@ -94,20 +101,22 @@ impl Extract for recovery::Node {
     type From = Node;
 
     fn extract(meta: &Meta, spec: &Spec, status: &Status) -> Self {
-        let (annotations, labels, mut node) = (&meta.annotations, &meta.labels, Self::default());
-        node.boot = status.node_info.boot();
+        let mut node = Self::default();
+        node.boot = if_set(&status.node_info.boot_id);
         node.is_paused = meta.is_paused();
-        node.is_control_plane = labels.control_plane.or(labels.master).is_some();
+        node.is_control_plane = CONTROL_PLANE_LABELS.iter().any(|key| meta.label(key).is_some());
         // Only a clear "yes" allows the loss of data.
-        node.may_lose_local_data = annotations
-            .power_off
-            .as_deref()
+        node.may_lose_local_data = meta
+            .annotation(POWER_OFF_ANNOTATION)
             .is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
-        node.record = annotations.recovery.as_deref().and_then(|it| serde_json::from_str(it).ok());
+        node.record =
+            meta.annotation(RECOVERY_ANNOTATION).and_then(|it| serde_json::from_str(&it).ok());
         node.has_failover_taint = OwnTaint::Failover.is_among(&spec.taints);
         node.has_restart_taint = OwnTaint::Restart.is_among(&spec.taints);
-        node.fenced_by =
-            annotations.fenced_by.clone().filter(|_| OwnTaint::Fence.is_among(&spec.taints));
+        node.fenced_by = meta
+            .annotation(FENCED_BY_ANNOTATION)
+            .map(|it| (*it).into())
+            .filter(|_| OwnTaint::Fence.is_among(&spec.taints));
         node
     }
 }
@@ -128,16 +137,25 @@ impl Kind for recovery::Node {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 pub(crate) struct CsiSpec {
-    drivers: Option<Vec<Driver>>,
+    #[prost(message, repeated, tag = 1)]
+    #[serde(default, deserialize_with = "empty_if_null")]
+    drivers: Vec<Driver>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct Driver {
-    name: DriverName,
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(string, tag = 2)]
     #[serde(rename = "nodeID")]
-    node_id: NodeId,
+    node_id: String,
+}
+
+fn empty_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Driver>, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 impl Kind for CsiNode {
@@ -156,8 +174,7 @@ impl Kind for CsiNode {
             ids: spec
                 .drivers
                 .into_iter()
-                .flatten()
-                .map(|driver| (driver.name, driver.node_id))
+                .map(|driver| (DriverName::new(driver.name), NodeId::new(driver.node_id)))
                 .collect(),
         }
     }

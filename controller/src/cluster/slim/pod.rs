@@ -2,58 +2,64 @@
 
 use berth_state::recovery::PodHealth;
 use berth_state::{Backing, NamespacedName, NodeName, Pod, PodVolume};
+use prost::Message;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::in_tree::{InTree, Place};
-use super::{Extract, Kind, Meta};
+use super::in_tree::{Place, PodSource};
+use super::{Extract, Kind, Meta, Unused, if_set};
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
-    node_name: String,
-    priority: i32,
+    #[prost(message, repeated, tag = 1)]
     volumes: Vec<Volume>,
+    #[prost(string, tag = 10)]
+    node_name: String,
+    #[prost(int32, tag = 25)]
+    priority: i32,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct Volume {
+    #[prost(string, tag = 1)]
     name: String,
-    persistent_volume_claim: Option<ClaimSource>,
-    ephemeral: Option<IgnoredAny>,
-    // An inline `csi` volume is never attached, so it is not read.
+    #[prost(message, required, tag = 2)]
     #[serde(flatten)]
-    in_tree: InTree,
+    source: PodSource,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ClaimSource {
-    claim_name: String,
-}
-
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Status {
+    #[prost(string, tag = 1)]
     phase: String,
-    init_container_statuses: Vec<Container>,
+    #[prost(message, repeated, tag = 8)]
     container_statuses: Vec<Container>,
+    #[prost(message, repeated, tag = 10)]
+    init_container_statuses: Vec<Container>,
+    #[prost(message, repeated, tag = 13)]
     ephemeral_container_statuses: Vec<Container>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
+    #[prost(message, required, tag = 2)]
     state: ContainerState,
+    #[prost(bool, tag = 4)]
     ready: bool,
+    #[prost(uint32, tag = 5)]
     restart_count: u32,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct ContainerState {
-    terminated: Option<IgnoredAny>,
-    waiting: Option<IgnoredAny>,
+    #[prost(message, optional, tag = 1)]
+    waiting: Option<Unused>,
+    #[prost(message, optional, tag = 3)]
+    terminated: Option<Unused>,
 }
 
 impl Kind for Pod {
@@ -83,9 +89,9 @@ impl Kind for Pod {
         // Collecting reuses the far larger allocation of what was parsed.
         volumes.shrink_to_fit();
         Self {
-            node: (!spec.node_name.is_empty()).then(|| NodeName::new(spec.node_name)),
+            node: if_set(&spec.node_name),
             terminated: matches!(status.phase.as_str(), "Succeeded" | "Failed")
-                || (meta.deletion_timestamp.is_some() && none_runs),
+                || (meta.deleted().is_some() && none_runs),
             priority: spec.priority,
             volumes,
         }
@@ -98,12 +104,12 @@ impl Extract for PodHealth {
     fn extract(meta: &Meta, spec: &Spec, status: &Status) -> Self {
         let may_have_disk = |it: &Volume| {
             let place = Place::Inline { name: &it.name, namespace: &meta.namespace };
-            it.persistent_volume_claim.is_some()
-                || it.ephemeral.is_some()
-                || it.in_tree.translate(&place) != Backing::NeedsNoAttach
+            it.source.persistent_volume_claim.is_some()
+                || it.source.ephemeral.is_some()
+                || it.source.translate(&place) != Backing::NeedsNoAttach
         };
         let is_watched = status.phase == "Running"
-            && meta.deletion_timestamp.is_none()
+            && meta.deleted().is_none()
             && spec.volumes.iter().any(may_have_disk);
         let containers = status.container_statuses.iter().chain(&status.init_container_statuses);
         let mut health = Self::default();
@@ -117,13 +123,13 @@ impl Extract for PodHealth {
 impl Volume {
     fn slim(self, pod: &Meta) -> Option<PodVolume> {
         let claim = |name: &str| NamespacedName::new(&pod.namespace, name);
-        if let Some(source) = self.persistent_volume_claim {
+        if let Some(source) = &self.source.persistent_volume_claim {
             Some(PodVolume::Claim(claim(&source.claim_name)))
-        } else if self.ephemeral.is_some() {
+        } else if self.source.ephemeral.is_some() {
             Some(PodVolume::OwnedClaim(claim(&format!("{}-{}", pod.name, self.name))))
         } else {
             let backing = self
-                .in_tree
+                .source
                 .translate(&Place::Inline { name: &self.name, namespace: &pod.namespace });
             (backing != Backing::NeedsNoAttach).then_some(PodVolume::Inline(backing))
         }

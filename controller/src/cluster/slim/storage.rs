@@ -1,27 +1,30 @@
 //! Claims, PersistentVolumes and CSIDrivers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_state::{
-    Attributes, Backing, Claim, ClaimRef, Csi, CsiDriver, DriverName, NamespacedName,
-    PersistentVolume, PublishOptions, PvName, Text, Uid, Volume, VolumeAccess, VolumeHandle,
-    VolumeName,
+    Backing, Claim, ClaimRef, Csi, CsiDriver, DriverName, NamespacedName, NodeName,
+    PersistentVolume, PublishOptions, PvName, Text, Volume, VolumeAccess, VolumeHandle, VolumeName,
 };
+use prost::Message;
 use serde::Deserialize;
 
-use super::in_tree::{InTree, Place, translated_access};
-use super::{Kind, Meta, Unused};
+use super::in_tree::{Place, PvSource, translated_access};
+use super::{Kind, Meta, Unused, if_set};
 use crate::cluster::keys;
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ClaimSpec {
+    #[prost(string, tag = 3)]
     volume_name: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct ClaimStatus {
+    #[prost(string, tag = 1)]
     phase: String,
 }
 
@@ -38,33 +41,33 @@ impl Kind for Claim {
 
     fn slim(meta: Meta, spec: ClaimSpec, status: ClaimStatus) -> Self {
         Self {
-            volume: (!spec.volume_name.is_empty()).then(|| PvName::new(spec.volume_name)),
+            volume: if_set(&spec.volume_name),
             bound: status.phase == "Bound",
-            controller: meta
-                .owner_references
-                .into_iter()
-                .find(|owner| owner.controller == Some(true))
-                .map(|owner| owner.uid),
+            controller: meta.controller(),
         }
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize, Message)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PvSpec {
-    access_modes: AccessModes,
-    volume_mode: Option<String>,
-    mount_options: Box<[Text]>,
-    claim_ref: Option<Reference>,
-    csi: Option<CsiSource>,
+    #[prost(message, required, tag = 2)]
     #[serde(flatten)]
-    in_tree: InTree,
+    source: PvSource,
+    #[prost(string, repeated, tag = 3)]
+    access_modes: Vec<String>,
+    #[prost(message, optional, tag = 4)]
+    claim_ref: Option<Reference>,
+    #[prost(string, repeated, tag = 7)]
+    mount_options: Vec<String>,
+    #[prost(string, optional, tag = 8)]
+    volume_mode: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-pub(super) struct AccessModes(Vec<String>);
+#[derive(Clone, Copy)]
+pub(super) struct AccessModes<'a>(&'a [String]);
 
-impl AccessModes {
+impl AccessModes<'_> {
     pub(super) fn allow_many_nodes(&self) -> bool {
         self.0.is_empty() || self.has("ReadWriteMany") || self.has("ReadOnlyMany")
     }
@@ -78,55 +81,76 @@ impl AccessModes {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 struct Reference {
+    #[prost(string, tag = 2)]
     namespace: String,
+    #[prost(string, tag = 3)]
     name: String,
-    uid: Option<Uid>,
+    #[prost(string, tag = 4)]
+    uid: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct CsiSource {
-    driver: DriverName,
-    volume_handle: VolumeHandle,
-    #[serde(default)]
-    volume_attributes: Attributes,
-    #[serde(default)]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+struct SecretReference {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(string, tag = 2)]
+    namespace: String,
+}
+
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct CsiSource {
+    #[prost(string, tag = 1)]
+    driver: String,
+    #[prost(string, tag = 2)]
+    volume_handle: String,
+    #[prost(bool, tag = 3)]
     read_only: bool,
-    fs_type: Option<Box<str>>,
-    controller_publish_secret_ref: Option<Reference>,
+    #[prost(string, tag = 4)]
+    fs_type: String,
+    #[prost(btree_map = "string, string", tag = 5)]
+    volume_attributes: BTreeMap<String, String>,
+    #[prost(message, optional, tag = 6)]
+    controller_publish_secret_ref: Option<SecretReference>,
 }
 
 impl PvSpec {
+    fn modes(&self) -> AccessModes<'_> {
+        AccessModes(&self.access_modes)
+    }
+
     pub(super) fn csi_volume(&mut self) -> Option<Arc<Volume>> {
-        let source = self.csi.take()?;
-        let (driver, handle) = (source.driver, source.volume_handle);
+        let source = self.source.csi.take()?;
+        let (driver, handle) =
+            (DriverName::new(source.driver), VolumeHandle::new(source.volume_handle));
         let volume = Volume {
             name: VolumeName::csi(&driver, &handle),
-            multi_attach: self.access_modes.allow_many_nodes(),
+            multi_attach: self.modes().allow_many_nodes(),
             csi: Some(Csi {
                 driver,
                 handle,
-                attributes: Arc::new(source.volume_attributes),
+                attributes: Arc::new(source.volume_attributes.into_iter().collect()),
                 read_only: source.read_only,
-                fs_type: source.fs_type,
+                fs_type: if_set(&source.fs_type),
                 migrated: false,
             }),
         };
         Some(self.with_usage(volume, source.controller_publish_secret_ref))
     }
 
-    fn with_usage(&self, volume: Volume, secret: Option<Reference>) -> Arc<Volume> {
-        let (modes, mut access) = (&self.access_modes, VolumeAccess::default());
+    fn with_usage(&self, volume: Volume, secret: Option<SecretReference>) -> Arc<Volume> {
+        let (modes, mut access) = (self.modes(), VolumeAccess::default());
         access.single_pod = modes.has("ReadWriteOncePod");
         access.read_write_once = modes.has("ReadWriteOnce") || access.single_pod;
         access.read_write_many = modes.has("ReadWriteMany");
         access.read_only_many = modes.has("ReadOnlyMany");
         access.block = self.volume_mode.as_deref() == Some("Block");
         let mut options = PublishOptions::default();
-        options.mount_flags.clone_from(&self.mount_options);
+        options.mount_flags = self.mount_options.iter().map(|it| it.as_str().into()).collect();
         options.secret = secret.map(|it| NamespacedName::new(&it.namespace, &it.name));
         with_usage(volume, access, options)
     }
@@ -163,8 +187,8 @@ impl Kind for PersistentVolume {
     fn slim(meta: Meta, mut spec: PvSpec, _: Unused) -> Self {
         let backing = spec.csi_volume().map(Backing::Attachable).unwrap_or_else(|| {
             let claim_namespace = spec.claim_ref.as_ref().map(|claim| claim.namespace.as_str());
-            let place = Place::Pv { meta: &meta, modes: &spec.access_modes, claim_namespace };
-            match spec.in_tree.translate(&place) {
+            let place = Place::Pv { meta: &meta, modes: spec.modes(), claim_namespace };
+            match spec.source.translate(&place) {
                 Backing::Attachable(volume) => {
                     Backing::Attachable(spec.with_usage(Arc::unwrap_or_clone(volume), None))
                 }
@@ -175,12 +199,14 @@ impl Kind for PersistentVolume {
             backing,
             claim: spec.claim_ref.map(|claim| ClaimRef {
                 name: NamespacedName::new(&claim.namespace, &claim.name),
-                uid: claim.uid,
+                uid: if_set(&claim.uid),
             }),
-            deleting: meta.deletion_timestamp.is_some(),
+            deleting: meta.deleted().is_some(),
             finalizer: false,
             paused: meta.is_paused(),
-            force_detach_from: meta.force_detach_from(),
+            force_detach_from: meta
+                .annotation(keys::FORCE_DETACH_ANNOTATION)
+                .map(|node| NodeName::new(node.trim().to_ascii_lowercase())),
         };
         let driver = pv.volume().and_then(|volume| volume.driver());
         pv.finalizer =
@@ -189,9 +215,10 @@ impl Kind for PersistentVolume {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Deserialize, Message)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct DriverSpec {
+    #[prost(bool, optional, tag = 1)]
     attach_required: Option<bool>,
 }
 

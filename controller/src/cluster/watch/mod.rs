@@ -230,7 +230,7 @@ pub(crate) async fn list<K: Kind, Taken: Future<Output = ()>>(
     mut take: impl FnMut(Watch<K::Key, K>) -> Taken,
 ) -> Result<Version, Error> {
     take(Watch::ListStarted).await;
-    let mut pager = Pager::new(api, K::PATH, Selector::All);
+    let mut pager = Pager::new(api, K::PATH, Selector::All).prefer_protobuf();
     loop {
         let page = pager.next().await?;
         for item in page.items {

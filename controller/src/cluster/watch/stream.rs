@@ -4,17 +4,23 @@ use std::io;
 use std::time::Duration;
 
 use berth_state::{Version, Watch};
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
+use prost::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::io::AsyncRead;
 use tokio::time::timeout;
-use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
+use tokio_util::codec::{
+    FramedRead, LengthDelimitedCodec, LengthDelimitedCodecError, LinesCodec, LinesCodecError,
+};
 use tokio_util::io::StreamReader;
 
-use crate::cluster::api::{Api, Error, StatusReply};
+use crate::cluster::api::{Api, Error, Request, StatusReply};
+use crate::cluster::encoding::{DecodeError, Encoded, PROTOBUF};
 use crate::cluster::slim::{self, Kind};
 
 /// Short, because only its end shows that a quiet watch is alive. Resuming costs no list.
@@ -23,7 +29,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(LIFETIME.as_secs() + 4);
 /// The API server takes requests of 3 MiB, and JSON may need six bytes for one.
 const MAX_OBJECT_BYTES: usize = 32 << 20;
 
-pub(super) struct Stream(BoxStream<'static, Result<String, LinesCodecError>>);
+pub(super) struct Stream(BoxStream<'static, Result<Event, Error>>);
 
 pub(super) struct Step<K: Kind> {
     pub version: Version,
@@ -31,12 +37,9 @@ pub(super) struct Step<K: Kind> {
     pub change: Option<Watch<K::Key, K>>,
 }
 
-#[derive(Deserialize)]
-struct Line<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+struct Event {
+    kind: String,
+    object: Encoded,
 }
 
 impl Stream {
@@ -46,37 +49,83 @@ impl Stream {
             LIFETIME.as_secs(),
             from.0
         );
-        let body = api.open_stream(path).await?.into_data_stream().map_err(io::Error::other);
-        let lines = LinesCodec::new_with_max_length(MAX_OBJECT_BYTES);
-        Ok(Self(FramedRead::new(StreamReader::new(body), lines).boxed()))
+        let (head, body) =
+            api.open_stream(Request::get(path).prefer_protobuf()).await?.into_parts();
+        let reader = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+        let encoding = head.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        Ok(match encoding.is_some_and(|it| it.starts_with(PROTOBUF)) {
+            true => Self::of_frames(reader),
+            false => Self::of_lines(reader),
+        })
+    }
+
+    fn of_frames(reader: impl AsyncRead + Send + 'static) -> Self {
+        #[derive(Message)]
+        struct Frame {
+            #[prost(string, tag = 1)]
+            kind: String,
+            #[prost(message, required, tag = 2)]
+            object: Embedded,
+        }
+        #[derive(Message)]
+        struct Embedded {
+            #[prost(bytes = "bytes", tag = 1)]
+            raw: Bytes,
+        }
+        let frames =
+            LengthDelimitedCodec::builder().max_frame_length(MAX_OBJECT_BYTES).new_read(reader);
+        let event = |frame: io::Result<_>| {
+            let frame = frame.map_err(|error| match error.get_ref() {
+                Some(cause) if cause.is::<LengthDelimitedCodecError>() => {
+                    Error::TooLarge(MAX_OBJECT_BYTES)
+                }
+                _ => broke(error),
+            })?;
+            let Frame { kind, object } = Frame::decode(frame).map_err(DecodeError::from)?;
+            Ok(Event { kind, object: Encoded::of_reply(object.raw)? })
+        };
+        Self(frames.map(event).boxed())
+    }
+
+    fn of_lines(reader: impl AsyncRead + Send + 'static) -> Self {
+        #[derive(Deserialize)]
+        struct Line {
+            #[serde(rename = "type")]
+            kind: String,
+            object: Box<RawValue>,
+        }
+        let event = |line: Result<String, _>| {
+            let line = line.map_err(|error| match error {
+                LinesCodecError::MaxLineLengthExceeded => Error::TooLarge(MAX_OBJECT_BYTES),
+                LinesCodecError::Io(error) => broke(error),
+            })?;
+            let Line { kind, object } = serde_json::from_str(&line)?;
+            Ok(Event { kind, object: Encoded::Json(object.get().to_owned().into()) })
+        };
+        Self(
+            FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_OBJECT_BYTES))
+                .map(event)
+                .boxed(),
+        )
     }
 
     /// `None` once the server has ended the watch.
     pub(super) async fn next<K: Kind>(&mut self) -> Result<Option<Step<K>>, Error> {
-        let line = match timeout(LONGEST_SILENCE, self.0.try_next()).await {
-            Ok(Ok(Some(line))) => line,
-            Ok(Ok(None)) => return Ok(None),
-            Ok(Err(LinesCodecError::MaxLineLengthExceeded)) => {
-                return Err(Error::TooLarge(MAX_OBJECT_BYTES));
-            }
-            Ok(Err(error)) => return Err(Error::Unreachable(format!("the watch broke: {error}"))),
-            Err(_) => return Err(Error::TimedOut),
-        };
-        let Line { kind, object } = serde_json::from_str(&line)?;
-        let object = object.get().as_bytes();
-        Ok(Some(match kind {
-            "ERROR" => {
-                let reply: StatusReply = serde_json::from_slice(object)?;
-                let status =
-                    StatusCode::from_u16(reply.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-                return Err(reply.into_error(status, None));
-            }
-            "BOOKMARK" => Step { version: slim::version_of(object)?, change: None },
+        let event =
+            timeout(LONGEST_SILENCE, self.0.try_next()).await.map_err(|_| Error::TimedOut)?;
+        let Some(Event { kind, object }) = event? else { return Ok(None) };
+        Ok(Some(match kind.as_str() {
+            "ERROR" => return Err(object.decode::<StatusReply>()?.into_watch_error()),
+            "BOOKMARK" => Step { version: slim::meta_of(&object)?.0, change: None },
             _ => {
-                let object = slim::parse::<K>(object)?;
+                let object = slim::parse::<K>(&object)?;
                 let change = if kind == "DELETED" { Watch::Deleted } else { Watch::Applied };
                 Step { version: object.revision.version, change: Some(change(object)) }
             }
         }))
     }
+}
+
+fn broke(cause: io::Error) -> Error {
+    Error::Unreachable(format!("the watch broke: {cause}"))
 }

@@ -8,14 +8,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Subject, annotate, confirm, delete, wait_until};
 use crate::cli::{ChangeFlags, ForceDetachFlags};
 use crate::cluster::api::{Request, escape};
+use crate::cluster::keys::FORCE_DETACH_ANNOTATION as FORCE;
 use crate::cluster::raw;
 use crate::cluster::slim::Kind;
 use crate::commands::objects::Object;
 use crate::commands::session::Session;
 use crate::commands::terminal::say;
 use crate::election::PowerState;
-
-const FORCE: &str = "berth/force-detach";
 
 pub(crate) async fn force_detach(
     ForceDetachFlags { node, change: flags }: &ForceDetachFlags,

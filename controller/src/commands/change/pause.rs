@@ -5,11 +5,10 @@ use berth_state::{Attachment, Mode, PairReport, Verdict, Wait};
 
 use super::{Subject, annotate, concerns, confirm, wait_until};
 use crate::cli::ChangeFlags;
+use crate::cluster::keys::PAUSED_ANNOTATION as PAUSED;
 use crate::commands::objects::Object;
 use crate::commands::session::Session;
 use crate::commands::terminal::say;
-
-const PAUSED: &str = "berth/paused";
 
 pub(crate) async fn pause(flags: &ChangeFlags) -> anyhow::Result<u8> {
     let session = Session::open(&flags.object.query).await?;

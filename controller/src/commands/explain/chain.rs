@@ -110,7 +110,7 @@ impl Chain<'_> {
     async fn pod(&mut self, name: &NamespacedName, object: Option<&Value>) -> Link {
         let Some(object) = object else { return Link::new("pod", name, MISSING) };
         let Ok(berth_state::Object { revision, content: Ok(pod), .. }) =
-            slim::parse::<Pod>(object.to_string().as_bytes())
+            slim::parse::<Pod>(&object.into())
         else {
             return Link::new("pod", name, "does not parse");
         };

@@ -35,7 +35,7 @@ impl Scope {
             Object::Pv(name) => vec![Self::of_pv(session, inspection, name)],
             Object::Node(name) => vec![Self::Node(name.clone())],
             Object::Pod(_) => {
-                let pod = pod.and_then(|it| slim::parse::<Pod>(it.to_string().as_bytes()).ok());
+                let pod = pod.and_then(|it| slim::parse::<Pod>(&it.into()).ok());
                 let Some((uid, Ok(pod))) = pod.map(|it| (it.revision.uid, it.content)) else {
                     return Vec::new();
                 };

@@ -3,8 +3,10 @@
 //! A term owns its engine and all its tasks, and nothing of it survives. So to the next term, in
 //! this process or another, a lost lease looks exactly like a crash.
 
+mod scrapes;
+
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use berth_state::recovery::{self, Lease, PodHealth, Recovery, Settings};
@@ -16,6 +18,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
+use self::scrapes::Scrapes;
 use super::clouds::{Asker, Questions};
 use super::providers::{self, Providers};
 use crate::clock::Clock;
@@ -29,13 +32,13 @@ use crate::history::{Announcement, Announcer};
 use crate::http::Probe;
 use crate::logging::{self, shortened};
 use crate::logins::Logins;
-use crate::metrics::{Metrics, Summaries, Troubles};
+use crate::metrics::Metrics;
 use crate::recovery::{Executor, Reader};
 
 /// When the queue is full, watches wait, and the API server holds their backlog.
 const EVENT_QUEUE: usize = 256;
-/// The engine shares its thread with the lease's renewal and the probes, which run between slices.
-const STEPS_IN_A_SLICE: usize = 256;
+/// The engine shares its thread with the lease's renewal, which runs between slices.
+const STEPS_IN_A_SLICE: usize = 128;
 /// How often the findings on the Lease are brought up to date.
 const FINDINGS_PERIOD: Duration = Duration::from_secs(2);
 
@@ -97,36 +100,34 @@ impl Term {
         let mut findings_due = tokio::time::interval(FINDINGS_PERIOD);
         findings_due.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let executor = Arc::new(self.executor(clock));
-        let mut received = Vec::new();
+        let (mut received, mut scrapes) = (Vec::new(), Scrapes::default());
         loop {
             let deadline = engine.next_deadline().into_iter().chain(recovery.next_deadline()).min();
             tokio::select! {
-                _ = inbox.recv_many(&mut received, EVENT_QUEUE) => {
-                    for message in received.drain(..) {
-                        match message {
-                            Message::Engine(input) => engine.handle_input(input, clock.now()),
-                            Message::Recovery(input) => recovery.handle(input, &mut engine, clock.now()),
-                            Message::OutagesEarlier(outages) => {
-                                outages.into_iter().for_each(|(pv, it)| engine.resume_outage(pv, it.into()));
-                            }
-                        }
-                    }
-                }
+                _ = inbox.recv_many(&mut received, EVENT_QUEUE) => {}
                 () = clock.reach(deadline) => {}
+                () = std::future::ready(()), if engine.has_work_left() || scrapes.has_work_left() => {}
                 _ = findings_due.tick() => {
                     questions.send_replace(Questions::of(&engine, &self.logins, clock.now()).into());
                 }
                 Some(probe) = probes.recv() => match probe {
                     Probe::IsSynced(answer) => drop(answer.send(engine.is_synced() && recovery.is_synced())),
-                    Probe::Summary(answer) => {
-                        let summary = engine.summary(clock.now());
-                        let troubles = Troubles::of(&engine, &summary, clock.now());
-                        let recovery = recovery.summary();
-                        drop(answer.send(Summaries { engine: summary, recovery, troubles }));
-                    }
+                    Probe::Summary(answer) => scrapes.add(answer),
                 },
                 // A task that panicked leaves a request unanswered for ever. A restart is safe.
                 Some(ended) = tasks.running.join_next() => ended.context("a task failed")?,
+            }
+            let began = Instant::now();
+            for message in received.drain(..) {
+                match message {
+                    Message::Engine(input) => engine.handle_input(input, clock.now()),
+                    Message::Recovery(input) => recovery.handle(input, &mut engine, clock.now()),
+                    Message::OutagesEarlier(outages) => {
+                        outages
+                            .into_iter()
+                            .for_each(|(pv, it)| engine.resume_outage(pv, it.into()));
+                    }
+                }
             }
             let actions = engine.poll_at_most(STEPS_IN_A_SLICE, clock.now());
             let is_standing_down = matches!(engine.role(), Role::StandingDown(_));
@@ -147,7 +148,9 @@ impl Term {
             }
             let (forced, restarts) = (engine.forced_nodes(), recovery.restarts(clock.now()));
             counted.send_replace(Counted { forced, restarts });
-            if engine.has_work_left() {
+            scrapes.work(&engine, &recovery, clock.now());
+            self.metrics.record_slice(began.elapsed());
+            if engine.has_work_left() || scrapes.has_work_left() {
                 tokio::task::yield_now().await;
             }
         }

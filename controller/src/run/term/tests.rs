@@ -11,6 +11,7 @@ use tokio::task::{JoinSet, yield_now};
 
 use super::{EVENT_QUEUE, STEPS_IN_A_SLICE, Tasks, Term};
 use crate::cluster::api::Api;
+use crate::cluster::encoding::Encoded;
 use crate::cluster::messages::{EngineKind, Message};
 use crate::cluster::requests::Requests;
 use crate::cluster::slim;
@@ -18,8 +19,9 @@ use crate::cluster::slim;
 const PODS: usize = 4 * STEPS_IN_A_SLICE;
 
 fn list<K: EngineKind>(objects: impl IntoIterator<Item = String>) -> Vec<Input> {
-    let listed =
-        objects.into_iter().map(|json| Watch::Listed(slim::parse(json.as_bytes()).unwrap()));
+    let listed = objects
+        .into_iter()
+        .map(|json| Watch::Listed(slim::parse(&Encoded::Json(json.into())).unwrap()));
     let steps = [Watch::ListStarted].into_iter().chain(listed);
     steps.chain([Watch::ListEnded(Version(1))]).map(|step| K::event(step).into()).collect()
 }

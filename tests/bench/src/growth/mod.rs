@@ -27,6 +27,7 @@ pub(crate) enum Cost {
     AttachAndDetach,
     Start,
     Verification,
+    LongestSlice,
     Memory,
 }
 
@@ -39,6 +40,7 @@ impl Cost {
             Self::AttachAndDetach => "A whole attach and detach",
             Self::Start => "Start, for each volume",
             Self::Verification => "Verification, for each volume",
+            Self::LongestSlice => "Longest pause in a verification, a scrape or a relist",
             Self::Memory => "Memory",
         }
     }
@@ -74,6 +76,7 @@ fn measure(nodes: usize) -> BTreeMap<Cost, f64> {
         (Cost::Verification, seconds(|| rig.await_verification()) / volumes),
         (Cost::Memory, (heap_kib() - before) / 1024.0),
     ]);
+    costs.insert(Cost::LongestSlice, rig.longest_slice().as_secs_f64());
     let mut random = fastrand::Rng::with_seed(1);
     let mut each = |cost, event: fn(&mut Rig, usize)| {
         let all = seconds(|| (0..EVENTS).for_each(|_| event(&mut rig, random.usize(..nodes))));

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_state::{
     Action, Attachment, AttachmentName, AttachmentRequest, Batch, Batching, CloudRequest, Dialect,
@@ -13,7 +13,12 @@ use berth_state::{
 use super::objects::{self, SPARE};
 use crate::size::{PODS_PER_NODE, VOLUMES_PER_NODE};
 
+/// As in the controller.
+const STEPS_IN_A_SLICE: usize = 128;
+const NODES_IN_A_SLICE: usize = 64;
+
 pub(super) struct Rig {
+    longest: Duration,
     pub cloud_changes: usize,
     verifications: usize,
     engine: Engine,
@@ -27,6 +32,7 @@ pub(super) struct Rig {
 impl Rig {
     pub(super) fn new(nodes: usize) -> Self {
         Self {
+            longest: Duration::ZERO,
             cloud_changes: 0,
             verifications: 0,
             engine: Engine::new(Policy::default(), [Arc::new(Plain) as Arc<dyn Dialect>], 1),
@@ -41,6 +47,30 @@ impl Rig {
     pub(super) fn start(&mut self) {
         self.feed(Event::DriverLease { driver: objects::driver(), held: true });
         self.feed(Event::Elected);
+        self.list_all();
+    }
+
+    /// Of those that a verification, a scrape and a new list of every kind take.
+    pub(super) fn longest_slice(&mut self) -> Duration {
+        self.longest = Duration::ZERO;
+        self.await_verification();
+        let mut partial = self.timed(|engine, now| engine.begin_summary(now));
+        while !partial.is_complete() {
+            self.timed(|engine, _| engine.continue_summary(&mut partial, NODES_IN_A_SLICE));
+        }
+        self.timed(|engine, _| engine.overrides());
+        self.list_all();
+        self.longest
+    }
+
+    fn timed<T>(&mut self, work: impl FnOnce(&mut Engine, Time) -> T) -> T {
+        let started = Instant::now();
+        let result = work(&mut self.engine, self.now);
+        self.longest = self.longest.max(started.elapsed());
+        result
+    }
+
+    fn list_all(&mut self) {
         self.list(Event::Node, 1, |node, _, version| {
             objects::node(node, VOLUMES_PER_NODE, version)
         });
@@ -70,7 +100,7 @@ impl Rig {
     }
 
     pub(super) fn feed(&mut self, event: Event) {
-        self.engine.handle(event, self.now);
+        self.timed(|engine, now| engine.handle(event, now));
         self.settle();
     }
 
@@ -89,11 +119,21 @@ impl Rig {
     }
 
     fn settle(&mut self) {
-        let mut actions = VecDeque::from(self.engine.poll(self.now));
+        let mut actions = VecDeque::from(self.poll());
         while let Some(action) = actions.pop_front() {
             if let Some(answer) = self.answer(action) {
-                self.engine.handle(answer, self.now);
-                actions.extend(self.engine.poll(self.now));
+                self.timed(|engine, now| engine.handle(answer, now));
+                actions.extend(self.poll());
+            }
+        }
+    }
+
+    fn poll(&mut self) -> Vec<Action> {
+        let mut actions = Vec::new();
+        loop {
+            actions.extend(self.timed(|engine, now| engine.poll_at_most(STEPS_IN_A_SLICE, now)));
+            if !self.engine.has_work_left() {
+                return actions;
             }
         }
     }

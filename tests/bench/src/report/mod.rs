@@ -28,8 +28,6 @@ type Rows = BTreeMap<Row, BTreeMap<Column, Samples>>;
 pub(crate) struct Results {
     pub size: Size,
     rows: Rows,
-    /// The baseline once more, by the Berth column whose cluster it ran in, where each has its own.
-    beside: BTreeMap<Column, Rows>,
     /// In seconds. `None` for an outage that outlasted the benchmark's patience.
     outages: BTreeMap<Fault, BTreeMap<Remedy, Vec<Option<f64>>>>,
     /// By number of nodes.
@@ -38,8 +36,8 @@ pub(crate) struct Results {
 
 impl Results {
     pub(crate) fn new(size: Size) -> Self {
-        let (rows, beside, outages, growth) = Default::default();
-        Self { size, rows, beside, outages, growth }
+        let (rows, outages, growth) = Default::default();
+        Self { size, rows, outages, growth }
     }
 
     /// In the row's unit.
@@ -49,14 +47,6 @@ impl Results {
         if samples.count() <= self.size.runs {
             let value = row.unit().show(value);
             eprintln!("{}: {}: {value}", row.title(self.size), column.title());
-        }
-    }
-
-    pub(crate) fn add_beside(&mut self, berth: Column, row: Row, column: Column, value: f64) {
-        self.add(row, column, value);
-        if column != berth {
-            let rows = self.beside.entry(berth).or_default();
-            rows.entry(row).or_default().entry(column).or_default().push(value);
         }
     }
 
@@ -75,12 +65,7 @@ impl Results {
     }
 
     pub(crate) fn tables(&self) -> String {
-        let tables = [
-            tables::figures(self),
-            tables::verdicts(self),
-            tables::outages(self),
-            tables::growth(self),
-        ];
+        let tables = [tables::figures(self), tables::outages(self), tables::growth(self)];
         tables.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 
@@ -96,11 +81,6 @@ impl Results {
 
     fn samples(&self, row: Row, column: Column) -> Option<&Samples> {
         self.rows.get(&row)?.get(&column)
-    }
-
-    fn samples_beside(&self, berth: Column, row: Row, column: Column) -> Option<&Samples> {
-        let same_cluster = self.beside.get(&berth).and_then(|rows| rows.get(&row)?.get(&column));
-        same_cluster.or(self.samples(row, column))
     }
 }
 

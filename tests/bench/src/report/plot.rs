@@ -14,14 +14,14 @@ const ROWS: [Row; 6] =
     [Row::Attach, Row::Move, Row::Burst, Row::ColdStart, Row::PeakMemory, Row::ProcessorAtRest];
 const FONT: &str = "sans-serif";
 /// In pixels, within a panel.
-const BARS_FROM: i32 = 115;
-const LONGEST_BAR: f64 = 240.0;
+const BARS_FROM: i32 = 130;
+const LONGEST_BAR: f64 = 230.0;
 const BAR_PITCH: i32 = 22;
 
 type Drawn = Result<(), Box<dyn Error>>;
 
 pub(super) fn draw(results: &Results, file: &Path) -> Drawn {
-    let page = SVGBackend::new(file, (900, 480)).into_drawing_area();
+    let page = SVGBackend::new(file, (900, 600)).into_drawing_area();
     page.fill(&WHITE)?;
     let rows = ROWS.into_iter().filter(|row| results.rows.contains_key(row));
     for (panel, row) in page.split_evenly((3, 2)).iter().zip(rows) {
@@ -51,7 +51,7 @@ fn draw_row(panel: &DrawingArea<SVGBackend<'_>, Shift>, results: &Results, row: 
 
 fn colour(column: Column) -> RGBColor {
     match column {
-        Column::Ec2 | Column::Azure => RGBColor(0, 114, 178),
+        Column::Ec2 | Column::Azure | Column::ScaleSet | Column::Gce => RGBColor(0, 114, 178),
         Column::Shipped | Column::Lifted => RGBColor(230, 159, 0),
         Column::Limit => RGBColor(160, 160, 160),
     }

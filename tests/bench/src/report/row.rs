@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::samples::Samples;
 use crate::size::Size;
 use crate::work::lone::SLOW_CLOUD;
+use crate::work::slow_cloud::{DRAINED_DISKS, SWEPT_SECONDS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -13,6 +14,8 @@ pub(crate) enum Row {
     Move,
     SlowAttach,
     Polls,
+    Lateness,
+    Drain,
     AttachAmidHeartbeats,
     HeartbeatRate,
     Burst,
@@ -21,8 +24,15 @@ pub(crate) enum Row {
     Events,
     ColdStart,
     PeakMemory,
+    ServerProcessor,
     ProcessorAtRest,
     VerificationCalls,
+    VerificationTime,
+    LongestSlice,
+    Takeover,
+    LargestColdStart,
+    LargestPeakMemory,
+    LargestLongestSlice,
     LeaseProcessor,
     LeaseRate,
     LeaseCalls,
@@ -34,6 +44,7 @@ pub(crate) enum Unit {
     Seconds,
     Mebibytes,
     Millicores,
+    Percent,
     Count,
 }
 
@@ -55,7 +66,20 @@ impl Row {
             Self::PeakMemory => "Peak memory".into(),
             Self::ProcessorAtRest => "CPU at rest".into(),
             Self::VerificationCalls => "Calls per verification".into(),
-            Self::LeaseProcessor => format!("CPU to watch {} Leases", size.lease_nodes),
+            Self::Lateness => {
+                format!("The end of an operation of 1 to {SWEPT_SECONDS} s is seen late by")
+            }
+            Self::Drain => {
+                format!("Drain of {DRAINED_DISKS} disks, cloud takes {} s", SLOW_CLOUD.as_secs())
+            }
+            Self::ServerProcessor => "API server CPU for the start and the watches".into(),
+            Self::VerificationTime => "One verification takes".into(),
+            Self::LongestSlice => "Longest pause of the reconciler, at most".into(),
+            Self::Takeover => "The standby has attached, after a kill".into(),
+            Self::LargestColdStart => format!("Cold start, {} nodes", size.largest_nodes),
+            Self::LargestPeakMemory => "Peak memory there".into(),
+            Self::LargestLongestSlice => "Longest pause there, at most".into(),
+            Self::LeaseProcessor => format!("CPU to watch {} Leases", size.largest_nodes),
             Self::LeaseRate => "Renewals a second there".into(),
             Self::LeaseCalls => "Cloud calls there".into(),
         }
@@ -69,8 +93,16 @@ impl Row {
             | Self::AttachAmidHeartbeats
             | Self::Burst
             | Self::BurstUnderQuota
+            | Self::Drain
+            | Self::ServerProcessor
+            | Self::VerificationTime
+            | Self::LongestSlice
+            | Self::Takeover
+            | Self::LargestColdStart
+            | Self::LargestLongestSlice
             | Self::ColdStart => Unit::Seconds,
-            Self::PeakMemory => Unit::Mebibytes,
+            Self::Lateness => Unit::Percent,
+            Self::PeakMemory | Self::LargestPeakMemory => Unit::Mebibytes,
             Self::ProcessorAtRest | Self::LeaseProcessor => Unit::Millicores,
             Self::Polls
             | Self::HeartbeatRate
@@ -104,6 +136,7 @@ impl Unit {
             Self::Seconds => (1.0, " s"),
             Self::Mebibytes => (1.0, " MiB"),
             Self::Millicores => (1.0, " mCPU"),
+            Self::Percent => (1.0, "%"),
             Self::Count => (1.0, ""),
         }
     }

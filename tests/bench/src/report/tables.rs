@@ -1,36 +1,38 @@
 //! The results as Markdown tables. One with no rows is `None`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter::once;
 
 use super::Results;
 use super::row::rounded;
 use super::samples::Samples;
-use super::targets::{self, Reached};
+use super::targets::{self, Verdict};
 use crate::contender::Column;
 use crate::outages::{PATIENCE, Remedy};
 
 type Cells = Vec<String>;
 
 pub(super) fn figures(results: &Results) -> Option<String> {
-    let rows = results.rows.iter().map(|(row, columns)| {
-        let cell = |column| columns.get(column).map(|samples| row.unit().show_spread(samples));
-        let cells = Column::ALL.iter().map(cell).map(Option::unwrap_or_default);
-        once(row.title(results.size)).chain(cells).collect()
+    let columns: BTreeSet<_> = results.rows.values().flat_map(BTreeMap::keys).collect();
+    let verdicts = targets::verdicts(results);
+    let rows = results.rows.iter().map(|(row, measured)| {
+        let cell = |column: &&Column| measured.get(column).map(|it| row.unit().show_spread(it));
+        let cells = columns.iter().map(cell).map(Option::unwrap_or_default);
+        let targets: Vec<_> = verdicts.iter().filter(|it| it.row == *row).map(verdict).collect();
+        once(row.title(results.size)).chain(cells).chain([targets.join("; ")]).collect()
     });
-    let titles = once("Median (least–most)").chain(Column::ALL.map(Column::title));
+    let titles = columns.iter().map(|column| column.title());
+    let titles = once("Median (least–most)").chain(titles).chain(["Target, and the worst cloud"]);
     table(titles.map(String::from).collect(), rows.collect())
 }
 
-pub(super) fn verdicts(results: &Results) -> Option<String> {
-    let cell = |Reached { value, is_ratio, met }| {
-        let reached = format!("{}{}", rounded(value), if is_ratio { "×" } else { "" });
-        if met == Some(false) { format!("**{reached}, missed**") } else { reached }
-    };
-    let rows = targets::verdicts(results).into_iter().map(|verdict| {
-        let [ec2, azure] = [verdict.ec2, verdict.azure].map(|it| it.map(cell).unwrap_or_default());
-        vec![verdict.row.title(results.size), verdict.target, ec2, azure]
-    });
-    table(["Work", "Target", "EC2", "Azure"].map(String::from).into(), rows.collect())
+fn verdict(Verdict { target, worst, is_ratio, met, .. }: &Verdict) -> String {
+    let reached = if *is_ratio { format!(": {}×", rounded(*worst)) } else { String::new() };
+    if *met == Some(false) {
+        format!("**{target}{reached}, missed**")
+    } else {
+        format!("{target}{reached}")
+    }
 }
 
 pub(super) fn outages(results: &Results) -> Option<String> {

@@ -19,7 +19,7 @@ pub(crate) async fn run(cluster: &Cluster, results: &mut Results) {
     let size = results.size;
     for run in 0..size.runs {
         let runs_now = |column: &Column| *column != Column::Shipped || run < size.slow_runs;
-        for column in Column::ALL.into_iter().filter(runs_now) {
+        for column in Column::COMPARED.into_iter().filter(runs_now) {
             let setup = Setup { unmetered: true, ..Setup::default() };
             let took = time(cluster, column, setup, results).await;
             results.add_time(Row::Burst, column, took);

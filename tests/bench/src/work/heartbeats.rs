@@ -17,7 +17,9 @@ use crate::report::{Results, Row};
 const BEATING_NODES: usize = 50;
 
 pub(crate) async fn run(cluster: &Cluster, results: &mut Results) {
-    for column in rounds(results.size.runs, &[Column::Ec2, Column::Azure, Column::Limit]) {
+    for column in
+        rounds(results.size.runs, &[Column::Ec2, Column::Azure, Column::Gce, Column::Limit])
+    {
         time(cluster, column, results).await;
         fleet::empty(&cluster.api).await;
     }

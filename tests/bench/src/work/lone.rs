@@ -16,11 +16,11 @@ const LATE_WRITES: Duration = Duration::from_millis(1500);
 const COUNTED_ATTACHES: usize = 3;
 
 pub(crate) async fn run(cluster: &Cluster, results: &mut Results) {
-    for column in rounds(results.size.runs, &Column::ALL) {
+    for column in rounds(results.size.runs, &Column::COMPARED) {
         time(cluster, column, results).await;
         fleet::empty(&cluster.api).await;
     }
-    for column in Column::ALL {
+    for column in Column::COMPARED {
         count_writes(cluster, column, results).await;
         fleet::empty(&cluster.api).await;
     }

@@ -5,6 +5,7 @@ pub(crate) mod heartbeats;
 pub(crate) mod large;
 pub(crate) mod leases;
 pub(crate) mod lone;
+pub(crate) mod slow_cloud;
 
 use std::time::Duration;
 

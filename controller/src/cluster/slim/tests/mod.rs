@@ -1,3 +1,5 @@
+mod encodings;
+
 use berth_state::{
     Attachment, Backing, Failure, MachineId, NamespacedName, Node, PersistentVolume, Pod,
     PodVolume, Record, VolumeHandle,
@@ -13,7 +15,7 @@ fn parse<K: Kind>(mut object: Value) -> Result<K, Failure> {
     {
         object["metadata"][key] = value.into();
     }
-    super::parse::<K>(object.to_string().as_bytes()).unwrap().content
+    super::parse::<K>(&(&object).into()).unwrap().content
 }
 
 fn is_terminated(deleting: bool, status: Value) -> bool {
