@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use berth_state::recovery::{Lease, Node, Outlook, Preview, Prospect};
+use berth_state::recovery::{Lease, Node, Outlook, Preview, Prospect, Wait};
 use berth_state::{Drift, Inspection, NodeName, PairKey, Time};
 use futures::future::join_all;
 use serde::Serialize;
@@ -67,7 +67,12 @@ pub(super) async fn on_nodes(
             answer.into_iter().for_each(|it| preview.answer(inspection, node.clone(), it));
         }
     }
-    Ok(preview.outlooks(inspection).into_iter().map(|it| Row::new(session, it)).collect())
+    let mut outlooks = preview.outlooks(inspection);
+    // That would be this command's lack, and not the controller's. It says which cloud it skipped.
+    if session.clouds().next().is_none() {
+        outlooks.retain(|it| !matches!(it.prospect, Prospect::Wait(Wait::NoMachine)));
+    }
+    Ok(outlooks.into_iter().map(|it| Row::new(session, it)).collect())
 }
 
 /// A single read cannot see a Lease fall silent, so this has to trust the nodes' clocks. Where there

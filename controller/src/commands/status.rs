@@ -325,7 +325,9 @@ impl Report {
                 ],
             )
         });
-        page.table(["NODE", "DRIVER", "USED", "LIMIT"], slots);
+        if !self.slots.is_empty() {
+            page.table(["NODE", "DRIVER", "USED", "LIMIT"], slots);
+        }
         outlook::draw(&self.recovery, page);
         self.overrides.draw(page);
         page.gap();

@@ -36,6 +36,7 @@ pub(crate) async fn run(flags: &ObjectFlags) -> anyhow::Result<u8> {
         sources::gather(&session, objects).await?;
     // Within one second, the order in which they were recorded stands.
     entries.sort_by_key(|entry| entry.at);
+    outages::drop_second_ends(&mut entries);
     let outages = outages::of(&entries, session.clock.now().unix_seconds());
     let step = |Entry { at, reason, message, .. }| Step { time: timestamp(at), reason, message };
     let timeline: Vec<_> = entries.into_iter().map(step).collect();

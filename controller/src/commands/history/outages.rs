@@ -70,6 +70,20 @@ pub(super) fn of(entries: &[Entry], now: u64) -> Vec<Outage> {
     outages
 }
 
+/// A leader that stops just after an outage leaves it open on its Lease, and the next ends it again.
+pub(super) fn drop_second_ends(entries: &mut Vec<Entry>) {
+    let ends: Vec<_> = entries.iter().filter(|it| it.reason == "OutageEnded").cloned().collect();
+    let is_second = |end: &&Entry| {
+        ends.iter()
+            .any(|it| it.at < end.at && (&it.outage, &it.volumes) == (&end.outage, &end.volumes))
+    };
+    for end in ends.iter().filter(|it| it.outage.is_some()).filter(is_second) {
+        let is_its_own =
+            |it: &Entry| ["OutageEnded", "VolumeAttached"].contains(&it.reason.as_str());
+        entries.retain(|it| !(it.at == end.at && it.volumes == end.volumes && is_its_own(it)));
+    }
+}
+
 fn span(seconds: u64) -> String {
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
         (0, 0, seconds) => format!("{seconds}s"),
@@ -91,6 +105,14 @@ mod tests {
         });
         let (volumes, pods) = (vec!["pv".into()], vec!["db/pg-0".into()]);
         Entry { at, reason: reason.into(), outage, volumes, pods, ..Entry::default() }
+    }
+
+    #[test]
+    fn an_outage_that_the_next_leader_ends_again_is_shown_to_end_once() {
+        let end = |at| [entry(at, "VolumeAttached", None), entry(at, "OutageEnded", Some(10))];
+        let mut entries = [end(51), end(55)].concat();
+        drop_second_ends(&mut entries);
+        assert_eq!(Vec::from_iter(entries.iter().map(|it| it.at)), [51, 51]);
     }
 
     #[test]

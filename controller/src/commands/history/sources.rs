@@ -76,7 +76,7 @@ impl Gathered {
                 let since = timestamp(since);
                 (
                     format!(
-                        "Berth's record goes back to {since}, and has nothing from a time without a leader."
+                        "Berth's record goes back to {since}, except for any time in which no Berth led."
                     ),
                     entries.into(),
                 )
