@@ -167,6 +167,29 @@ from_debian() {
     chmod +x "$CACHE/bin/$program"
 }
 
+# The API server answers a consistent list from its cache only with etcd 3.4.31, 3.5.13 or later, as
+# clusters have. conda-forge's is older, and so is that of Debian 12.
+link_recent_etcd() (
+    local folder=$CACHE/debian/etcd mirror trixie
+    need etcd
+    if [[ $(etcd --version) != *'Version: 3.4.'* ]]; then
+        ln -sf "$(command -v etcd)" "$CACHE/bin/recent-etcd"
+        return
+    fi
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$') ||
+        fail "etcd 3.5.13 or later is needed as recent-etcd. Put it on PATH under that name."
+    echo "Unpacking etcd from Debian 13" >&2
+    mkdir -p "$folder/lists/partial"
+    cd "$folder" || exit
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >sources.list
+    trixie=(-o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=/dev/null -o "Dir::State::Lists=$folder/lists")
+    apt_get "${trixie[@]}" update
+    apt_get "${trixie[@]}" download etcd-server/trixie
+    dpkg-deb --extract etcd-server_*.deb .
+    ln -sf "$folder/usr/bin/etcd" "$CACHE/bin/recent-etcd"
+)
+
 # from_history COMMIT: builds that commit's Berth, for Compute Engine only, as `berth-COMMIT`. Its
 # source stays beside it, for the chart.
 from_history() (
@@ -196,6 +219,7 @@ need() {
         case $program in
             cargo) fail "Rust is not installed; see https://rustup.rs" ;;
             etcd) from_conda etcd etcd || from_envtest ;;
+            recent-etcd) link_recent_etcd ;;
             kubectl) from_conda "kubernetes-client=$KUBERNETES_VERSION" kubectl || from_envtest ;;
             kube-apiserver) from_conda "kubernetes-server=$KUBERNETES_VERSION" "${servers[@]}" || from_envtest ;;
             kube-controller-manager | kube-scheduler | kubeadm | kubelet)

@@ -19,9 +19,9 @@ use std::process::ExitCode;
 
 use crate::cli::Command;
 
-// The reconciler has this thread to itself. Requests and parsing run on the workers: two, so that
-// a cloud's long listing holds up no write. Each keeps its own heap, so the count is fixed.
-#[tokio::main(worker_threads = 2)]
+// The reconciler has this thread to itself, and requests and parsing have one more. With a thread
+// for each core, each would keep its own heap, so memory would grow with the host.
+#[tokio::main(worker_threads = 1)]
 async fn main() -> ExitCode {
     let command = match cli::parse() {
         Ok(command) => command,

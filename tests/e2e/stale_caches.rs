@@ -1,7 +1,7 @@
 //! A Berth that cannot see the cluster says so, and takes nothing away.
 
 use berth_tests::paths::NODES;
-use berth_tests::{Berth, Scene, User, eventually};
+use berth_tests::{Berth, Cluster, Scene, User, eventually};
 use serde_json::{Value, json};
 
 const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
@@ -110,4 +110,22 @@ async fn a_revoked_watch_shows_and_takes_nothing_away_in_attacher_mode() {
 #[tokio::test]
 async fn a_revoked_watch_shows_and_takes_nothing_away_in_monitor_mode() {
     a_revoked_watch_shows_and_holds_fences_and_detaches("monitor").await;
+}
+
+#[tokio::test]
+async fn where_the_server_can_stream_its_lists_berth_asks_for_no_page() {
+    let cluster = Cluster::start_on_recent_etcd().await;
+    cluster.add_node("n1", "").await;
+    let iscsi = json!({"targetPortal": "192.0.2.1", "iqn": "iqn.2026-01.example:a", "lun": 1});
+    cluster.add_pod_with("db", "n1", json!({"iscsi": iscsi})).await;
+    let mut command = Berth::command();
+    command.args(["run", "--log-level=debug"]);
+    let berth = Berth::spawn(command, &cluster.plane, &cluster.plane.kubeconfig(User::Berth));
+    eventually("the volume is listed", async || cluster.listed("n1").await.len() == 1).await;
+    cluster.delete_pod("db").await;
+    eventually("it is withdrawn", async || cluster.listed("n1").await.is_empty()).await;
+    // Before 1.32, and in 1.33, that feature is off.
+    let version = cluster.api.get("", "version").await;
+    let minor: u32 = version["minor"].as_str().unwrap().parse().unwrap();
+    assert_eq!(berth.log().contains("listing page by page"), minor < 32 || minor == 33);
 }

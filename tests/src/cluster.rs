@@ -23,9 +23,15 @@ impl Cluster {
         Self::start_for_kubelets(&[]).await
     }
 
+    /// With an etcd that lets the API server answer a consistent list from its cache.
+    pub async fn start_on_recent_etcd() -> Self {
+        let (plane, api) = ControlPlane::start(&[], "recent-etcd").await;
+        Self { api, plane }
+    }
+
     /// For real kubelets on nodes of these names.
     pub async fn start_for_kubelets(nodes: &[&str]) -> Self {
-        let (plane, api) = ControlPlane::start(nodes).await;
+        let (plane, api) = ControlPlane::start(nodes, "etcd").await;
         Self { api, plane }
     }
 

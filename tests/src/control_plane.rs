@@ -50,13 +50,13 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// `kubelets` names the nodes that a real kubelet will run on.
-    pub(crate) async fn start(kubelets: &[&str]) -> (Self, Api) {
+    pub(crate) async fn start(kubelets: &[&str], etcd: &str) -> (Self, Api) {
         let folder = tempfile::Builder::new()
             .prefix("control-plane-")
             .tempdir()
             .expect("a temporary folder");
         let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-        let mut etcd = program("etcd");
+        let mut etcd = program(etcd);
         etcd.arg("--data-dir").arg(folder.path().join("etcd")).args([
             "--unsafe-no-fsync".into(),
             format!("--quota-backend-bytes={}", 8_u64 << 30),

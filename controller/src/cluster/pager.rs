@@ -21,7 +21,7 @@ const PAGE_SIZE: u32 = 500;
 /// A page past either limit is asked for again with fewer objects.
 const PAGE_BYTES: usize = 32 << 20;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_OBJECTS: u32 = 5_000_000;
+pub(super) const MAX_OBJECTS: u32 = 5_000_000;
 /// As many as client-go makes.
 const RETRIES_WHEN_THROTTLED: usize = 10;
 
@@ -101,8 +101,7 @@ impl<'a> Pager<'a> {
 
     pub(crate) async fn next(&mut self) -> Result<Page, Error> {
         if self.objects >= MAX_OBJECTS {
-            let cause = format!("a list went past the limit of {MAX_OBJECTS} objects");
-            return Err(Error::Malformed(cause));
+            return Err(too_many_objects());
         }
         let body = loop {
             match self.fetch().await {
@@ -143,6 +142,10 @@ impl<'a> Pager<'a> {
             .adjust(|error, next| next.and(error.retry_after()))
             .await
     }
+}
+
+pub(super) fn too_many_objects() -> Error {
+    Error::Malformed(format!("a list went past the limit of {MAX_OBJECTS} objects"))
 }
 
 /// The version that a list would have now. It fetches only one object.

@@ -131,6 +131,6 @@ async fn measure(options: &Options, results: &mut Results) {
 async fn shared(cluster: &mut Option<Cluster>) -> &Cluster {
     match cluster {
         Some(cluster) => cluster,
-        None => cluster.insert(Cluster::start().await),
+        None => cluster.insert(Cluster::start_on_recent_etcd().await),
     }
 }

@@ -39,6 +39,8 @@ use crate::recovery::{Executor, Reader};
 const EVENT_QUEUE: usize = 256;
 /// The engine shares its thread with the lease's renewal, which runs between slices.
 const STEPS_IN_A_SLICE: usize = 128;
+/// Nothing is decided before the lists have ended, so it is not worth waking for each object.
+const GATHER_WHILE_LISTING: Duration = Duration::from_millis(2);
 /// How often the findings on the Lease are brought up to date.
 const FINDINGS_PERIOD: Duration = Duration::from_secs(2);
 
@@ -152,6 +154,8 @@ impl Term {
             self.metrics.record_slice(began.elapsed());
             if engine.has_work_left() || scrapes.has_work_left() {
                 tokio::task::yield_now().await;
+            } else if !engine.is_synced() && inbox.is_empty() {
+                tokio::time::sleep(GATHER_WHILE_LISTING).await;
             }
         }
     }

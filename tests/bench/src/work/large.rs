@@ -95,9 +95,11 @@ impl Large {
     async fn fill(column: Column, nodes: usize, spare_volumes: usize) -> Self {
         eprintln!("Filling a cluster of {nodes} nodes for {}", column.title());
         let fleet = Fleet::in_cloud(column, nodes, spare_volumes).await;
-        let mut cluster = Cluster::start().await;
+        let mut cluster = Cluster::start_on_recent_etcd().await;
         busy::fill(&mut cluster, &fleet).await;
         let mut large = Self { cluster, fleet, unwatched: 0.0 };
+        // The first list also grows the API server's heap, which would count against one column.
+        large.time_lists().await;
         let (before, span) = (large.server_time(), REST / 3);
         large.change_pods_for(span).await;
         large.unwatched = (large.server_time() - before).div_duration_f64(span);

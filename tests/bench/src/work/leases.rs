@@ -21,7 +21,7 @@ const WITHOUT: &[&str] = &["--disable-attach-detach-reconcile-sync"];
 const WITH: &[&str] = &["--disable-attach-detach-reconcile-sync", "--fast-failover"];
 
 pub(crate) async fn run(results: &mut Results) {
-    let (cluster, nodes) = (Cluster::start().await, results.size.largest_nodes);
+    let (cluster, nodes) = (Cluster::start_on_recent_etcd().await, results.size.largest_nodes);
     let fleet = Fleet::idle(&cluster, Column::Azure, nodes, 2 * results.size.runs).await;
     for_each(&fleet.nodes, async |node| {
         drop(cluster.api.create(NODE_LEASES, lease(node, 0)).await)
