@@ -150,3 +150,14 @@ fn the_end_of_a_pause_reaches_an_inline_volume_that_is_an_alias() {
     world.api.pvs.edit(&"open-x".into(), |pv| pv.paused = false);
     world.within(seconds(5), |w| !w.holds("i1", "x"));
 }
+
+#[test]
+fn two_names_of_a_disk_both_wait_while_another_disk_has_its_device_name() {
+    let mut world = cluster(gce(Mode::Controller));
+    ["other-v", "open-v"].into_iter().for_each(|disk| world.add_disk(disk));
+    mount(&mut world, "p", "other-v");
+    world.start_pod("q", "n1", &["v", "open-v"]);
+    world.throughout(minutes(2), |w| w.attaches().is_empty());
+    world.delete_pod("p");
+    world.within(seconds(30), |w| w.is_mountable("n1", "v") && w.is_mountable("n1", "open-v"));
+}

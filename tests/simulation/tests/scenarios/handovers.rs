@@ -248,3 +248,32 @@ fn a_dangling_disk_is_not_handed_to_a_pod_that_has_no_attachment_to_record_it() 
     world.start_pod("q", "n2", &["v"]);
     world.throughout(minutes(2), names_holder);
 }
+
+#[test]
+fn a_disk_is_detached_when_both_of_its_names_are_forced_off_at_once() {
+    let mut world = with_alias(in_mode(Mode::Attacher));
+    mount(&mut world, "q", "V");
+    world.set_partitioned("i1", true);
+    ["p", "q"].into_iter().for_each(|pod| world.delete_pod(pod));
+    world.stall_attachment_watch(seconds(2));
+    world.api.nodes.edit(&"n1".into(), |node| node.out_of_service = true);
+    world.within(seconds(10), |w| !w.holds("i1", "v") && w.api.attachments.iter().count() == 0);
+}
+
+#[test]
+fn a_disk_is_not_handed_to_an_alias_whose_attachment_has_no_finalizer() {
+    let mut world = with_alias(in_mode(Mode::Attacher));
+    world.set_rate(Fault::RefusedCall, 1.0);
+    world.start_pod("q", "n1", &["V"]);
+    world.run(seconds(20));
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.api.attachments.edit(&world.attachment_name("n1", "V"), |it| it.finalizer = false);
+    world.set_unmounts_stuck("i1", true);
+    world.delete_pod("p");
+    world.api.nodes.edit(&"n1".into(), |node| node.out_of_service = true);
+    let releases = |it: &AttachmentRequest| matches!(it, AttachmentRequest::RemoveFinalizer { .. });
+    world.throughout(minutes(1), |w| !has_requested(w, releases));
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.within(minutes(1), |w| w.attachment("n1", "v").is_none());
+    assert!(world.detaches().is_empty());
+}

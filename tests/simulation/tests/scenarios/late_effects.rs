@@ -264,3 +264,25 @@ fn no_attach_starts_while_a_record_of_another_machine_may_still_take_effect() {
     world.detach_by_hand("i3", "v");
     world.within(minutes(1), |w| w.is_mounted("i1", "v"));
 }
+
+#[test]
+fn another_drivers_volume_is_listed_as_soon_as_a_rival_entry_is_given_up_unwritten() {
+    let mut world = cluster(ec2());
+    world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
+    world.set_foreign_attacher_down(true);
+    world.start_pod("q", "n2", &["x", "v"]);
+    world.within(seconds(3), |w| w.published("n2", "v").is_some());
+    // The write that lists `v` hangs, and holds up the next one.
+    world.set_queueing(minutes(2));
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.run(millis(50));
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.start_pod("p", "n1", &["x"]);
+    world.api.attachments.edit(&world.attachment_name("n2", "x"), |it| it.status.attached = true);
+    world.run(seconds(1));
+    let late = Attachment { node: "n1".into(), ..world.attachment("n2", "x").unwrap().clone() };
+    world.api.attachments.create(world.attachment_name("n1", "x"), late);
+    world.throughout(seconds(20), |w| !w.is_listed("n1", "x"));
+    world.api.nodes.edit(&"n2".into(), |node| node.paused = true);
+    world.within(seconds(1), |w| w.is_listed("n1", "x"));
+}

@@ -181,3 +181,36 @@ fn a_deleted_nodes_last_report_says_nothing_of_the_machine_that_it_had_before() 
     world.delete_node("n1");
     world.throughout(minutes(3), |w| w.holds("i1", "v"));
 }
+
+#[test]
+fn a_boot_from_before_the_stock_attacher_attached_does_not_delay_the_detach() {
+    let mut world = cluster(Setup { stock_attacher: true, ..in_mode(Mode::Attacher) });
+    world.restart(seconds(30));
+    world.run(seconds(1));
+    world.set_power("i1", Power::Stopped);
+    world.set_power("i1", Power::Running);
+    world.within(seconds(11), |w| w.node("n1").boot_id == Some("i1#1".into()));
+    world.run(seconds(2));
+    world.start_pod("p", "n1", &["v"]);
+    world.run(seconds(30));
+    assert!(world.is_mounted("i1", "v"));
+    world.retire_stock_attacher();
+    world.delete_pod("p");
+    world.within(seconds(20), |w| !w.holds("i1", "v"));
+}
+
+#[test]
+fn a_recovery_is_not_given_up_for_an_attachment_on_the_holder_that_no_pod_wants() {
+    let mut world = cluster(with(|policy| policy.recover_dangling = true));
+    world.attach_by_hand("i2", "v", "0");
+    world.start_pod("p", "n1", &["v"]);
+    world.within(minutes(1), |w| recorded_machine(w, "n1") == Some("i2"));
+    world.api.nodes.edit(&"n2".into(), |node| node.paused = true);
+    world.run(seconds(1));
+    let mut late = world.attachment("n1", "v").unwrap().clone();
+    (late.node, late.node_id, late.record) = ("n2".into(), Some("i2".into()), None);
+    world.api.attachments.create(world.attachment_name("n2", "v"), late);
+    world.throughout(minutes(2), |w| recorded_machine(w, "n1") == Some("i2"));
+    world.api.nodes.edit(&"n2".into(), |node| node.paused = false);
+    world.within(minutes(2), |w| w.is_mountable("n1", "v"));
+}

@@ -243,12 +243,14 @@ fn a_pod_that_lost_two_disks_is_not_deleted_while_one_cannot_come_back() {
 #[test]
 fn no_pod_is_deleted_before_its_disk_is_attached_again() {
     for mode in [Mode::Controller, Mode::Attacher] {
-        let mut world = one_node(restarting(mode));
-        world.set_duration(Direction::Attach, seconds(50));
-        world.detach_by_hand("i1", "v");
-        world.within(seconds(35), |w| !w.attaches().is_empty());
-        world.throughout(seconds(49), |w| deletions(w) == 0);
-        world.within(seconds(5), |w| deletions(w) == 1);
+        for flavor in [Flavor::Luns, Flavor::Fixed] {
+            let mut world = one_node(Setup { flavor, ..restarting(mode) });
+            world.set_duration(Direction::Attach, seconds(50));
+            world.detach_by_hand("i1", "v");
+            world.within(seconds(35), |w| !w.attaches().is_empty());
+            world.throughout(seconds(49), |w| deletions(w) == 0);
+            world.within(seconds(5), |w| deletions(w) == 1);
+        }
     }
 }
 
@@ -263,11 +265,96 @@ fn the_volumes_of_two_owners_are_restarted_together() {
 
 #[test]
 fn a_new_leader_keeps_the_taint_when_the_attachment_has_lost_its_record() {
+    let mut world = stuck_in_restart();
+    world.restart(seconds(5));
+    world.api.attachments.edit(&world.attachment_name("n1", "v"), |it| it.record = None);
+    world.throughout(minutes(3), |w| w.marks("n1").has_restart_taint);
+}
+
+#[test]
+fn a_monitor_starts_no_restart_before_it_has_read_the_attachment_again() {
+    let mut world = one_node(restarting(Mode::Monitor));
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.detach_by_hand("i1", "v");
+    world.throughout(minutes(2), |w| w.recovery_requests().count() == 0);
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    world.within(seconds(80), is_healed);
+}
+
+#[test]
+fn a_monitor_looks_for_the_disk_again_if_the_restart_was_held_up() {
+    let mut world = one_node(restarting(Mode::Monitor));
+    world.detach_by_hand("i1", "v");
+    let locates = |it: &Request| matches!(it, Request::Locate(..));
+    world.within(seconds(35), |w| w.recovery_requests().any(locates));
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.run(seconds(1));
+    world.attach_by_hand("i2", "v", "0");
+    world.run(seconds(11));
+    world.set_rate(Fault::RefusedRequest, 0.0);
+    assert_eq!(left_because(&mut world), Some(Wait::DiskUnavailable("v".into())));
+}
+
+#[test]
+fn no_pod_is_deleted_while_its_attachment_is_being_deleted() {
+    let mut world = one_node(restarting(Mode::Controller));
+    world.edit_pod_traits("p", |it| it.is_paused = true);
+    world.detach_by_hand("i1", "v");
+    world.run(minutes(1));
+    let (name, now) = (world.attachment_name("n1", "v"), world.now());
+    world.api.attachments.edit(&name, |it| (it.deleted, it.finalizer) = (Some(now), false));
+    world.run(seconds(1));
+    world.edit_pod_traits("p", |it| it.is_paused = false);
+    assert_eq!(left_because(&mut world), Some(Wait::DiskUnavailable("v".into())));
+}
+
+/// Pod `p` is deleted, and kubelet cannot end its dead mount.
+fn stuck_in_restart() -> World {
     let mut world = one_node(restarting(Mode::Controller));
     world.set_unmounts_stuck("i1", true);
     world.detach_by_hand("i1", "v");
     world.within(seconds(35), |w| deletions(w) == 1);
-    world.restart(seconds(5));
-    world.api.attachments.edit(&world.attachment_name("n1", "v"), |it| it.record = None);
-    world.throughout(minutes(3), |w| w.marks("n1").has_restart_taint);
+    world
+}
+
+#[test]
+fn a_pod_that_was_placed_just_ahead_of_the_taint_is_deleted_at_once() {
+    let mut world = stuck_in_restart();
+    world.start_pod("late", "n1", &["v"]);
+    world.within(seconds(5), |w| deletions(w) == 2);
+}
+
+#[test]
+fn a_boot_ends_the_taint_though_the_volume_stays_in_use() {
+    let mut world = stuck_in_restart();
+    world.edit_pod_traits("late", |it| it.tolerates_restart_taint = true);
+    world.start_pod("late", "n1", &["v"]);
+    world.run(seconds(20));
+    world.set_power("i1", Power::Stopped);
+    world.set_power("i1", Power::Running);
+    world.within(seconds(20), is_healed);
+}
+
+#[test]
+fn a_volume_whose_wrong_device_holds_the_taint_is_restarted_once_its_pod_may_go() {
+    let mut world = one_node(restarting(Mode::Monitor));
+    mount(&mut world, "other", "w");
+    world.edit_pod_traits("other", |it| it.is_paused = true);
+    world.swap_by_hand("i1", "v", "w");
+    world.run(minutes(2));
+    assert_eq!(world.recovery_wait("n1", Part::Restart), Some(Wait::WrongDevice("w".into())));
+    world.edit_pod_traits("other", |it| it.is_paused = false);
+    world.within(minutes(2), |w| is_healed(w) && w.can_write("i1", "w"));
+}
+
+#[test]
+fn a_node_that_is_healed_is_not_looked_at_again() {
+    let mut world = one_node(restarting(Mode::Controller));
+    world.detach_by_hand("i1", "v");
+    world.within(seconds(80), is_healed);
+    world.run(minutes(2));
+    let before = world.polls();
+    world.run(minutes(10));
+    // Each of the 20 sweeps takes one poll to start and one to end.
+    assert!(world.polls() - before <= 50, "{}", world.polls() - before);
 }

@@ -449,3 +449,44 @@ fn only_a_stop_that_berth_asked_for_is_reported_as_under_way() {
         assert_eq!(world.recovery_wait("n1", Part::PowerOff), wait);
     }
 }
+
+#[test]
+fn a_node_that_is_heard_again_no_longer_waits_for_a_power_off() {
+    let mut world = usual();
+    world.set_partitioned("i1", true);
+    let wait = |w: &World| w.recovery_wait("n1", Part::PowerOff);
+    world.within(seconds(15), |w| wait(w) == Some(Wait::NotSilentLongEnough));
+    world.set_partitioned("i1", false);
+    world.run(seconds(1));
+    world.throughout(minutes(1), |w| wait(w).is_none());
+}
+
+#[test]
+fn no_second_request_follows_one_that_is_under_way_though_its_record_is_removed() {
+    let mut world = usual();
+    world.set_partitioned("i1", true);
+    world.within(seconds(35), has_intent);
+    world.set_queueing(minutes(1));
+    world.within(seconds(1), |w| power_offs(w) == 1);
+    world.set_queueing(millis(0));
+    world.api.edit_marks(&"n1".into(), |it| it.record = None);
+    world.throughout(seconds(55), |w| power_offs(w) == 1);
+}
+
+/// Its answer would pass for that of the second read, and so for newer than it is.
+#[test]
+fn a_node_is_not_read_again_while_a_read_from_an_earlier_silence_is_under_way() {
+    let reads = |w: &World| {
+        w.recovery_requests().filter(|it| matches!(it, Request::Snapshot { .. })).count()
+    };
+    let mut world = usual();
+    world.set_queueing(minutes(1));
+    world.set_partitioned("i1", true);
+    world.within(seconds(35), |w| reads(w) == 1);
+    world.set_queueing(millis(0));
+    world.set_partitioned("i1", false);
+    world.run(seconds(1));
+    world.set_partitioned("i1", true);
+    world.throughout(seconds(55), |w| reads(w) == 1);
+    assert_powers_off(&mut world);
+}

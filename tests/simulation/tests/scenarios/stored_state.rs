@@ -168,3 +168,31 @@ fn a_volume_whose_stale_entry_was_dropped_is_attached_once_its_driver_needs_that
     world.api.drivers.remove(&FOREIGN_DRIVER.into());
     world.within(seconds(5), |w| w.is_mountable("n1", "x"));
 }
+
+/// The next leader finds the volume in `volumesAttached`, and must take it out.
+#[track_caller]
+fn assert_new_leader_withdraws(world: &mut World, claim: &str, volume: Volume) {
+    world.restart(seconds(1));
+    world.api.nodes.edit(&"n1".into(), |node| node.attached = [(volume.name, "".into())].into());
+    world.within(seconds(20), |w| !w.is_listed("n1", claim));
+}
+
+#[test]
+fn a_new_leader_withdraws_a_disk_that_the_stock_attacher_has_taken_up_and_not_attached() {
+    let mut world = cluster(Setup { stock_attacher: true, ..ec2() });
+    world.set_capacity(0);
+    world.start_pod("p", "n1", &["v"]);
+    world.within(seconds(5), |w| w.attachment("n1", "v").is_some_and(|it| it.finalizer));
+    assert_new_leader_withdraws(&mut world, "v", cloud_volume("v"));
+}
+
+#[test]
+fn a_new_leader_withdraws_another_drivers_volume_whose_unfinished_attachment_is_being_deleted() {
+    let (mut world, volume) = (cluster(ec2()), csi_volume(FOREIGN_DRIVER, "x"));
+    world.add_volume("x", volume.clone());
+    world.start_pod("p", "n1", &["x"]);
+    world.within(seconds(5), |w| w.attachment("n1", "x").is_some_and(|it| it.finalizer));
+    world.set_foreign_attacher_down(true);
+    world.api.delete_attachment(&world.attachment_name("n1", "x"));
+    assert_new_leader_withdraws(&mut world, "x", volume);
+}

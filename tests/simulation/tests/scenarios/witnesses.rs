@@ -198,3 +198,26 @@ fn the_attacher_looks_at_the_power_of_an_abandoned_machine_that_has_no_node() {
     world.set_power("i1", Power::Stopped);
     world.within(seconds(6), |w| !w.holds("i1", "v"));
 }
+
+fn has_read_a_node(world: &World) -> bool {
+    world.actions().iter().any(|it| matches!(it, Action::Node(_, NodeRequest::Read)))
+}
+
+#[test]
+fn the_reply_to_the_withdrawal_shows_the_unmount_without_another_read() {
+    let mut world = base(ec2());
+    world.delete_pod("p");
+    world.within(seconds(20), |w| w.attachment("n1", "v").is_none());
+    assert!(!has_read_a_node(&world));
+}
+
+#[test]
+fn only_another_drivers_attachment_has_the_node_read_ahead_of_its_deletion() {
+    let mut world = base(ec2());
+    world.restart(seconds(20));
+    world.delete_pod("p");
+    world.within(seconds(25), |w| !w.is_listed("n1", "v"));
+    world.set_rate(Fault::RefusedRequest, 1.0);
+    world.throughout(minutes(1), |w| !has_read_a_node(w));
+    assert!(has_requested(&world, |it| matches!(it, AttachmentRequest::Delete { .. })));
+}
