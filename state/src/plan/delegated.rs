@@ -113,7 +113,15 @@ fn may_list(view: &View<'_>) -> Result<(), Wait> {
         return Err(Wait::Writing);
     }
     // A late create can leave two VolumeAttachments, and the storage may accept both (rule 1).
-    view.exclusive(|other| other.pair.work.entry() == Entry::List || other.may_be_listed())
+    view.exclusive(|other| {
+        other.pair.work.entry() == Entry::List || other.may_be_listed() || is_leaving(other)
+    })
+}
+
+/// Such a volume may be mounted with no entry, because the entry goes with its Node.
+fn is_leaving(view: &View<'_>) -> bool {
+    view.attachment.is_some_and(|it| it.status.attached)
+        && (view.node.is_none() || !view.is_wanted())
 }
 
 /// The entry is the only record of a disk that Berth will detach once it has the driver's lease.

@@ -286,3 +286,31 @@ fn another_drivers_volume_is_listed_as_soon_as_a_rival_entry_is_given_up_unwritt
     world.api.nodes.edit(&"n2".into(), |node| node.paused = true);
     world.within(seconds(1), |w| w.is_listed("n1", "x"));
 }
+
+#[test]
+fn another_drivers_volume_is_not_listed_twice_when_its_first_entry_goes_with_the_node() {
+    let sequels: [fn(&mut World); 3] = [
+        |_| {},
+        |it| it.restart(seconds(1)),
+        |it| {
+            it.delete_pod("p");
+            it.add_node("n1", "i3");
+            it.set_partitioned("i3", true);
+        },
+    ];
+    for sequel in sequels {
+        let mut world = cluster(ec2());
+        // A new leader comes to this node first.
+        world.add_node("n0", "i0");
+        world.add_volume("x", csi_volume(FOREIGN_DRIVER, "x"));
+        mount(&mut world, "p", "x");
+        world.start_pod("q", "n0", &["x"]);
+        create_attachment_late(&mut world, "n0", "x");
+        world.run(minutes(1));
+        world.set_partitioned("i1", true);
+        world.delete_node("n1");
+        sequel(&mut world);
+        world.throughout(minutes(5), |w| !w.is_listed("n0", "x"));
+        world.within(minutes(3), |w| w.is_mountable("n0", "x"));
+    }
+}
