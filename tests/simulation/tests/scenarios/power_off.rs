@@ -490,3 +490,11 @@ fn a_node_is_not_read_again_while_a_read_from_an_earlier_silence_is_under_way() 
     world.throughout(seconds(55), |w| reads(w) == 1);
     assert_powers_off(&mut world);
 }
+
+#[test]
+fn a_machine_is_powered_off_for_a_volume_that_has_only_its_entry() {
+    let mut world = usual();
+    world.add_volume("x", iscsi_volume("target"));
+    mount(&mut world, "p", "x");
+    assert_powers_off(&mut world);
+}
