@@ -166,3 +166,49 @@ fn a_person_can_end_a_detach_that_the_driver_keeps_refusing() {
     world.api.pvs.edit(&"v".into(), |pv| pv.force_detach_from = Some("n1".into()));
     world.within(minutes(3), |w| w.attachment("n1", "v").is_none());
 }
+
+#[test]
+fn a_publish_context_that_could_not_be_written_is_asked_for_again_only_once_it_is_old() {
+    for (outage, publishes) in [(5, 1), (60, 2)] {
+        let mut world = cluster(Setup { flavor: Flavor::Csi { lists: false }, ..ec2() });
+        world.start_pod("p", "n1", &["v"]);
+        world.within(seconds(1), |w| !w.attaches().is_empty());
+        world.set_rate(Fault::RefusedRequest, 1.0);
+        world.run(seconds(outage));
+        world.set_rate(Fault::RefusedRequest, 0.0);
+        world.within(seconds(30), |w| w.is_mountable("n1", "v"));
+        assert_eq!(world.attaches().len(), publishes);
+    }
+}
+
+#[test]
+fn a_forced_detach_is_not_given_up_while_its_outcome_is_unknown() {
+    let mut world = base(drop_in());
+    world.set_rate(Fault::Throttling, 1.0);
+    world.delete_pod("p");
+    world.api.pvs.edit(&"v".into(), |pv| pv.force_detach_from = Some("n1".into()));
+    world.throughout(minutes(10), |w| w.attachment("n1", "v").is_some());
+}
+
+#[test]
+fn a_drop_in_attacher_takes_no_volume_for_abandoned_because_it_sees_no_pod() {
+    let mut world = base(Setup { flavor: Flavor::Names, ..drop_in() });
+    world.set_power("i1", Power::Stopped);
+    world.throughout(minutes(2), |w| is_kept(w, "n1", "v"));
+}
+
+#[test]
+fn a_deleted_attachment_under_an_old_node_id_waits_for_the_unmount_whatever_its_status() {
+    let mut world = base(csi(Mode::Attacher));
+    world.set_unmounts_stuck("i1", true);
+    world.delete_pod("p");
+    world.restart(seconds(5));
+    let (name, ids) = (world.attachment_name("n1", "v"), [(CLOUD_DRIVER.into(), "i9".into())]);
+    world.api.csi_nodes.edit(&"n1".into(), |it| it.ids = ids.into());
+    world.api.nodes.edit(&"n1".into(), |node| node.attached.clear());
+    world.api.attachments.edit(&name, |it| it.status.attached = false);
+    world.api.delete_attachment(&name);
+    world.throughout(minutes(3), |w| w.detaches().is_empty());
+    world.set_unmounts_stuck("i1", false);
+    world.within(seconds(30), |w| !w.holds("i1", "v"));
+}

@@ -114,3 +114,16 @@ fn a_lost_disks_lun_stays_reserved_after_it_was_cleared() {
     let batch = world.batches().find(|it| it.disks().any(|disk| disk.as_str() == "x"));
     assert!(batch.unwrap().reserved.contains("0"));
 }
+
+#[test]
+fn a_contested_device_is_published_as_soon_as_the_other_attachment_lets_go_of_it() {
+    let mut world = base(Setup { flavor: Flavor::Luns, ..in_mode(Mode::Attacher) });
+    mount(&mut world, "q", "w");
+    world.api.pvs.edit(&"w".into(), |pv| pv.paused = true);
+    world.attach_by_hand("i1", "w", "7");
+    world.attach_by_hand("i1", "v", "1");
+    world.within(seconds(31), |w| w.published("n1", "v").is_none());
+    world.run(seconds(5));
+    world.api.pvs.edit(&"w".into(), |pv| pv.paused = false);
+    world.within(seconds(1), |w| w.published("n1", "v") == Some("1"));
+}

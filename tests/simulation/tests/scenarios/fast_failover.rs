@@ -284,3 +284,34 @@ fn a_deleted_node_with_several_volumes_is_failed_over_if_they_name_one_machine()
     world.delete_node("n1");
     world.within(seconds(5), |w| force_deletes(w) == 2);
 }
+
+#[test]
+fn a_deleted_node_counts_against_the_cap_only_if_a_pod_there_is_deleted() {
+    for can_move in [true, false] {
+        let mut setup = failing_over(Mode::Controller);
+        setup.policy.max_forced_nodes = 1;
+        let mut world = base(setup);
+        world.add_node("n3", "i3");
+        world.start_pod("q", "n3", &["w"]);
+        world.edit_pod_traits("p", |it| it.is_pinned = !can_move);
+        world.run(minutes(1));
+        world.set_power("i1", Power::Stopped);
+        world.delete_node("n1");
+        world.run(seconds(5));
+        world.set_power("i3", Power::Stopped);
+        world.run(seconds(20));
+        assert_eq!(world.marks("n3").has_failover_taint, !can_move);
+    }
+}
+
+#[test]
+fn an_attachment_that_never_finished_does_not_name_a_deleted_nodes_machine() {
+    let mut world = cluster(failing_over(Mode::Controller));
+    world.set_capacity(0);
+    world.start_pod("p", "n1", &["v"]);
+    world.run(minutes(1));
+    world.set_power("i1", Power::Stopped);
+    world.delete_node("n1");
+    world.throughout(seconds(30), |w| force_deletes(w) == 0);
+    assert_eq!(world.recovery_wait("n1", Part::Failover), Some(Wait::NoMachine));
+}

@@ -3,6 +3,7 @@
 mod absence;
 mod aliases;
 mod attaching;
+mod bare_engine;
 mod bounds;
 mod calls;
 mod claims;

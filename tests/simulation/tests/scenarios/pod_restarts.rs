@@ -358,3 +358,23 @@ fn a_node_that_is_healed_is_not_looked_at_again() {
     // Each of the 20 sweeps takes one poll to start and one to end.
     assert!(world.polls() - before <= 50, "{}", world.polls() - before);
 }
+
+#[test]
+fn a_pod_that_lost_one_of_its_two_disks_is_restarted() {
+    let mut world = one_node(restarting(Mode::Controller));
+    world.start_pod("p", "n1", &["v", "w"]);
+    world.run(minutes(1));
+    world.detach_by_hand("i1", "v");
+    world.within(seconds(80), is_healed);
+}
+
+#[test]
+fn a_dead_mount_that_no_pod_wants_waits_for_no_restart() {
+    let mut world = one_node(restarting(Mode::Controller));
+    world.edit_pod_traits("p", |it| it.is_paused = true);
+    world.set_unmounts_stuck("i1", true);
+    world.detach_by_hand("i1", "v");
+    world.run(minutes(1));
+    world.delete_pod("p");
+    assert_eq!(left_because(&mut world), None);
+}

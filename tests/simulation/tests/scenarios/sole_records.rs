@@ -147,3 +147,13 @@ fn a_list_that_queued_may_take_effect_for_a_whole_lifetime_after_it_failed() {
     world.throughout(seconds(12 + 9), |w| !w.is_listed("n1", "x"));
     world.within(seconds(2), |w| w.is_listed("n1", "x"));
 }
+
+#[test]
+fn an_entry_that_waits_for_its_unmount_is_reported_as_a_detach() {
+    let mut world = with_iscsi();
+    mount(&mut world, "p", "x");
+    world.set_unmounts_stuck("i1", true);
+    world.delete_pod("p");
+    world.run(minutes(1));
+    assert_eq!(world.summary().waits[0].direction, Direction::Detach);
+}
