@@ -30,10 +30,13 @@ async fn patched_pod(scene: &Scene, patches: &str) -> Value {
         fs::copy(file.path(), folder.join(file.file_name())).unwrap();
     }
     kubeadm(scene, &["control-plane", "controller-manager", "--dry-run"]).await;
-    serde_saphyr::from_str(
-        &fs::read_to_string(scene.plane.path("dry-run/kube-controller-manager.yaml")).unwrap(),
-    )
-    .unwrap()
+    // kubeadm 1.31 writes into a new folder below the one that it is given.
+    let mut find = program("find");
+    find.arg(scene.plane.path("dry-run")).args(["-name", "kube-controller-manager.yaml"]);
+    let manifest = output_of(find).await.stdout;
+    let pod = serde_saphyr::from_str(&fs::read_to_string(manifest.trim()).unwrap()).unwrap();
+    fs::remove_dir_all(scene.plane.path("dry-run")).unwrap();
+    pod
 }
 
 fn strings(list: &Value) -> impl Iterator<Item = &str> {
