@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use crate::lock;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// Hardly any attach or detach ends sooner.
+const USUAL_MINIMUM: Duration = Duration::from_secs(1);
 /// Also as fast as Azure's quota for one machine refills.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// A pause is this part of the operation's age, so its end is seen a fourteenth late on average.
@@ -25,10 +27,10 @@ impl PollTimes {
     pub fn pause_at(&self, age: Duration) -> Duration {
         let recent = lock(&self.0);
         let quickest = recent.iter().min().filter(|_| recent.len() >= ENOUGH_TO_LEARN);
-        let until_it_may_end =
-            quickest.map_or(Duration::ZERO, |it| (*it * 7 / 8).saturating_sub(age));
+        let may_end_at = quickest.map_or(Duration::ZERO, |it| *it * 7 / 8).max(USUAL_MINIMUM);
         // Doubling bounds the cost of an operation that is far quicker than the others.
-        until_it_may_end.min(age).max(age / PARTS_OF_THE_AGE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+        let rarely = may_end_at.saturating_sub(age).min(age.max(FIRST_PAUSE));
+        rarely.max(age / PARTS_OF_THE_AGE).min(LONGEST_PAUSE)
     }
 
     /// `under_way_at` is the age at which an operation that has now ended was last seen running.

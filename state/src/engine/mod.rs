@@ -152,6 +152,7 @@ impl Engine {
         // No plan is made while a pod is left to resolve, as that uses up all the steps.
         let steps = steps - self.resolve_pods(steps);
         self.update_role();
+        self.cancel_unpermitted_calls();
         for _ in 0..steps {
             let Some(item) = self.queue.pop() else { break };
             match item {

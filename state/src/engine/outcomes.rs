@@ -4,7 +4,9 @@ use super::findings::{found_absent, found_at, update_same_disk_and_machine};
 use super::{Engine, Item};
 use crate::clouds::Cloud;
 use crate::machine::{Absence, Span};
-use crate::model::{Direction, DiskId, ExplainedOutcome, MachineId, Outcome, PairKey, Time};
+use crate::model::{
+    Direction, DiskId, ExplainedOutcome, Failure, MachineId, Outcome, PairKey, Time,
+};
 use crate::pair::{Blocker, Task};
 use crate::plan::View;
 use crate::world::World;
@@ -40,6 +42,18 @@ impl Engine {
             it.cloud.on_other_call_ended(now)
         });
         self.queue.add_for_pair(&self.world, &key);
+    }
+
+    /// Rule 9: a batch that was still gathering disks is not sent once the right to it has ended.
+    pub(super) fn cancel_unpermitted_calls(&mut self) {
+        let (is_leading, World { calls, leased, .. }) =
+            (self.leadership.is_leading(), &mut self.world);
+        for batch in calls.cancel_open(|driver| !is_leading || !leased.contains(driver)) {
+            for disk in batch.disks() {
+                let refusal = Outcome::Refused(Failure::new("Berth lost its lease, or stood down"));
+                self.on_outcome(&batch.machine, disk, ExplainedOutcome::unsent(refusal));
+            }
+        }
     }
 
     /// The pair may have ended meanwhile, if the driver's lease was lost.

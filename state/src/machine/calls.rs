@@ -93,6 +93,12 @@ impl Calls {
         self.reads.remove(&(machine.clone(), disk.clone()))
     }
 
+    /// Takes the open batches of the drivers that match. Each of their disks still needs an outcome.
+    pub(crate) fn cancel_open(&mut self, matches: impl Fn(&DriverName) -> bool) -> Vec<Batch> {
+        let cancelled = self.unsent_batches.extract_if(.., |_, (driver, _)| matches(driver));
+        cancelled.map(|(_, (_, batch))| batch).collect()
+    }
+
     /// When the first batch that is still open is sent at the latest.
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         self.unsent_batches.keys().filter_map(|(machine, _)| Some(self.gathers(machine)?.1)).min()

@@ -1,8 +1,7 @@
 //! Work whose time is mostly the cloud's.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use berth_sim::Call;
 use berth_tests::Cluster;
 use futures::future::join_all;
 
@@ -13,12 +12,13 @@ use crate::fleet::{self, Fleet};
 use crate::report::{Results, Row};
 
 pub(crate) const SWEPT_SECONDS: usize = 30;
+const BETWEEN_SWEPT: Duration = Duration::from_secs(3);
 pub(crate) const DRAINED_DISKS: usize = 25;
 const NODES_THAT_TAKE_THEM: usize = 5;
 /// The attaches before a drain have used up some of the quotas.
 const QUOTAS_REFILL: Duration = Duration::from_secs(10);
 
-/// One attach for each whole second, each on a node of its own, in a random order.
+/// One attach for each whole second, each on a node of its own, in a random order. A few overlap.
 pub(crate) async fn sweep(cluster: &Cluster, results: &mut Results) {
     for column in rounds(results.size.runs, &Column::CLOUDS) {
         let mut fleet = Fleet::idle(cluster, column, SWEPT_SECONDS, SWEPT_SECONDS + 1).await;
@@ -26,17 +26,12 @@ pub(crate) async fn sweep(cluster: &Cluster, results: &mut Results) {
         let mut times: Vec<_> =
             (1..=SWEPT_SECONDS).map(|it| Duration::from_secs(it as u64)).collect();
         fastrand::shuffle(&mut times);
-        let mut attaches = Vec::new();
-        for ((node, volume), takes) in fleet.nodes.iter().zip(&fleet.volumes).zip(times) {
+        let attaches = fleet.nodes.iter().zip(&fleet.volumes).zip(times).zip(0..);
+        let attaches = attaches.map(async |(((node, volume), takes), turn)| {
+            tokio::time::sleep(BETWEEN_SWEPT * turn).await;
             fleet.cloud.set_operation_time(takes);
-            fleet.cloud.take_calls();
-            let (started, mountable) = (Instant::now(), contender.create_pod(node, volume).await);
-            attaches.push(async move { (mountable.await - started).div_duration_f64(takes) - 1.0 });
-            berth_tests::eventually("the cloud has accepted the attach", async || {
-                fleet.cloud.calls().iter().any(Call::is_mutation)
-            })
-            .await;
-        }
+            contender.time_attach(node, volume).await.div_duration_f64(takes) - 1.0
+        });
         let lateness = join_all(attaches).await.iter().sum::<f64>() / SWEPT_SECONDS as f64;
         assert_not_throttled(&contender).await;
         results.add(Row::Lateness, column, lateness * 100.0);

@@ -109,3 +109,18 @@ fn a_volume_that_is_stuck_holds_up_its_neighbours_attach_only_briefly() {
     world.start_pod("q", "n1", &["w"]);
     world.within(millis(500), |w| !w.attaches().is_empty());
 }
+
+#[test]
+fn a_batch_that_is_still_open_when_the_drivers_lease_is_lost_is_not_sent() {
+    let mut world = base(azure());
+    world.set_unmounts_stuck("i1", true);
+    world.delete_pod("p");
+    world.run(seconds(20));
+    world.start_pod("q", "n1", &["w"]);
+    world.run(millis(150));
+    assert_eq!(world.wait("n1", "w"), Some(Wait::Attaching));
+    world.lose_driver_lease();
+    world.throughout(seconds(10), |w| w.attaches().is_empty());
+    world.take_driver_lease();
+    world.within(minutes(2), |w| w.is_mountable("n1", "w"));
+}
