@@ -166,9 +166,13 @@ impl Engine {
             || self.world.desired.has_changed_pods()
             || !self.listings.is_empty();
         let mut actions = self.reporter.take_reports();
+        let may_wait = self.world.sees_cluster();
         let World { calls, pairs, now, .. } = &mut self.world;
         let has_more_to_come = |node: &NodeName| {
-            pairs.on_node(node).any(|(_, it)| it.work.task().is_some() && it.cloud.call().is_none())
+            may_wait
+                && pairs
+                    .on_node(node)
+                    .any(|(_, it)| it.work.task().is_some() && it.cloud.call().is_none())
         };
         actions.extend(self.requests.drain(..).chain(calls.take_unsent(*now, has_more_to_come)));
         actions

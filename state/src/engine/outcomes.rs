@@ -44,13 +44,14 @@ impl Engine {
         self.queue.add_for_pair(&self.world, &key);
     }
 
-    /// Rule 9: a batch that was still gathering disks is not sent once the right to it has ended.
+    /// Rules 6 and 9: a batch that was still gathering disks is not sent once its grounds have gone.
     pub(super) fn cancel_unpermitted_calls(&mut self) {
-        let (is_leading, World { calls, leased, .. }) =
-            (self.leadership.is_leading(), &mut self.world);
-        for batch in calls.cancel_open(|driver| !is_leading || !leased.contains(driver)) {
+        let may_act = self.leadership.is_leading() && self.world.sees_cluster();
+        let World { calls, leased, .. } = &mut self.world;
+        for batch in calls.cancel_open(|driver| !may_act || !leased.contains(driver)) {
             for disk in batch.disks() {
-                let refusal = Outcome::Refused(Failure::new("Berth lost its lease, or stood down"));
+                let refusal =
+                    Outcome::Refused(Failure::new("Berth stood down, or lost a lease or a watch"));
                 self.on_outcome(&batch.machine, disk, ExplainedOutcome::unsent(refusal));
             }
         }

@@ -4,6 +4,7 @@
 //! Making 150,000 pods through the API server would take half an hour. So it makes one node's
 //! objects, and those of the others are copies in etcd, with other names of the same lengths.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
@@ -48,10 +49,9 @@ pub(crate) async fn fill(cluster: &mut Cluster, fleet: &Fleet) {
     for node in fleet.nodes.iter().map(BusyNode::in_cloud) {
         let names = node.names();
         let lengths: Vec<_> = names.iter().map(String::len).collect();
-        if originals.contains_key(&lengths) {
-            copies.push((lengths, names));
-        } else {
-            originals.insert(lengths, node.create(cluster, &etcd).await);
+        match originals.entry(lengths.clone()) {
+            Entry::Occupied(_) => copies.push((lengths, names)),
+            Entry::Vacant(place) => drop(place.insert(node.create(cluster, &etcd).await)),
         }
     }
     fleet.add_volumes(&cluster.api).await;
