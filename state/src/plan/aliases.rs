@@ -75,8 +75,9 @@ impl<'a> View<'a> {
             View::new(self.world, &key).is_none_or(|alias| {
                 let awaits_attachment =
                     alias.pods_want() && alias.node.is_some() && alias.attachment.is_none();
-                // If it awaits none, the doubt lasts until the unmount.
-                let since = alias.pair.work.since().filter(|_| awaits_attachment);
+                // If it awaits none, or this pair never had the disk, the doubt lasts until the unmount.
+                let had_it = self.attachment.is_none_or(|it| it.status.attached);
+                let since = alias.pair.work.since().filter(|_| awaits_attachment && had_it);
                 !alias.pair.may_hold()
                     && self.adopters().all(|adopter| *adopter.key != key)
                     && since.is_none_or(|since| self.before(since + RECORDED_WITHIN))

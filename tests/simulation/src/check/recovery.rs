@@ -23,6 +23,7 @@ const STOP_HOLDS_FOR: Duration = seconds(7);
 /// A renewal may take this long to reach Berth, and then counts until it is overdue.
 const HEARD_FOR: Duration = seconds(45);
 const RESTART_DEADLINE: Duration = minutes(10);
+const UNMOUNT_STORED_WITHIN: Duration = seconds(15);
 const UNKNOWN_POWER_OFF_LASTS: Duration = minutes(4);
 
 #[derive(Default)]
@@ -31,10 +32,13 @@ pub(super) struct Acts {
     power_offs: BTreeMap<NodeName, Time>,
     /// The restarts of each disk that a Lease had time to store.
     restarts: BTreeMap<DiskId, Vec<Time>>,
+    /// When each of Berth's processes ended.
+    ends: Vec<Time>,
 }
 
 impl Acts {
     pub(super) fn saw_restart(&mut self, now: Time) {
+        self.ends.push(now);
         // The write that stores a restart can be on its way for a while after Berth has counted it.
         self.restarts.values_mut().for_each(|it| it.retain(|at| now > *at + LEASE_RENEWAL));
     }
@@ -201,9 +205,15 @@ impl World {
     pub(super) fn judge_start_of_restart(&mut self, node: &NodeName, volume: &Volume) -> Verdict {
         let (now, name) = (self.now(), &volume.name);
         let kubelets = || self.kubelets.iter().filter(|(_, it)| it.node == *node);
-        // Berth cannot tell one mount from the next while the Node shows the volume in use.
+        // Berth cannot tell one mount from the next while the Node shows the volume in use, or if
+        // it ended before it had stored the unmount between them.
         let spans = self.api.nodes.spans(node, |it| it.in_use.contains(name));
-        let in_use_since = spans.iter().find(|(_, to)| *to >= self.recently()).map(|it| it.0);
+        let current = spans.iter().position(|(_, to)| *to >= self.recently());
+        let is_unstored = |(_, to): &&(Time, Time)| {
+            self.checker.acts.ends.iter().any(|at| (*to..=*to + UNMOUNT_STORED_WITHIN).contains(at))
+        };
+        let earlier = current.and_then(|it| spans.get(it.checked_sub(1)?)).filter(is_unstored);
+        let in_use_since = earlier.or(current.map(|it| &spans[it])).map(|it| it.0);
         let since = earlier_by(self.since_before(in_use_since.unwrap_or(now)), self.read_lag());
         let is_lost = |disk: &DiskId| {
             kubelets().any(|(_, it)| {

@@ -17,6 +17,7 @@ const STOCK_TIMEOUT: Duration = minutes(6);
 pub(crate) struct Stock {
     pub attacher_has_lease: bool,
     pub foreign_attacher_is_down: bool,
+    controller_is_down: bool,
     /// The controller's actual state, and since when each pair is unwanted.
     pairs: BTreeMap<PairKey, (Arc<Volume>, Option<Time>)>,
     due: bool,
@@ -27,6 +28,7 @@ impl Stock {
         Self {
             attacher_has_lease,
             foreign_attacher_is_down: false,
+            controller_is_down: false,
             pairs: BTreeMap::new(),
             due: false,
         }
@@ -49,6 +51,10 @@ impl World {
         self.wake_stock();
     }
 
+    pub fn stop_stock_controller(&mut self) {
+        self.stock.controller_is_down = true;
+    }
+
     pub(crate) fn wake_stock(&mut self) {
         if std::mem::replace(&mut self.stock.due, true) {
             return;
@@ -56,7 +62,7 @@ impl World {
         self.soon(REACTION, |world| {
             world.stock.due = false;
             world.run_attachers();
-            if world.policy.mode != Mode::Controller {
+            if world.policy.mode != Mode::Controller && !world.stock.controller_is_down {
                 world.run_stock_controller();
             }
         });

@@ -107,3 +107,14 @@ fn the_attacher_does_not_take_a_move_for_a_returning_pod_when_its_watches_lag() 
     world.within(seconds(20), |w| w.attachment("n1", "v").is_none());
     assert!(!world.holds("i1", "v"));
 }
+
+#[test]
+fn an_alias_that_never_had_a_kept_disk_waits_for_the_unmount_however_long() {
+    let mut world = restart_with_a_kept_disk(|world| {
+        let alias = world.attachment_name("n1", "respelt");
+        world.api.attachments.edit(&alias, |it| it.status = Default::default());
+        // The stock controller then makes no VolumeAttachment, as when another node has one.
+        world.stop_stock_controller();
+    });
+    world.throughout(minutes(10), |w| w.detaches().is_empty());
+}
