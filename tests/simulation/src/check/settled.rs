@@ -43,6 +43,8 @@ impl World {
                 .excuse(Excuse::RepairHeld, !extended && (held_a_restart || self.holds_a_repair()))
             {
                 (deadline, extended) = (deadline + REPAIR_WINDOW, true);
+            } else if !extended && self.delete_pods_that_keep_a_contested_disk() {
+                (deadline, extended) = (deadline + BOUND, true);
             } else {
                 let waits = self.summary().waits;
                 self.trace.line("berth", format_args!("waits for {waits:?}"));
@@ -104,6 +106,35 @@ impl World {
         }
     }
 
+    /// Pods on two nodes want one disk. It is mounted on one, and the stock controller has given its
+    /// VolumeAttachment to the other. Berth must not take it, so the operator deletes one side.
+    fn delete_pods_that_keep_a_contested_disk(&mut self) -> bool {
+        let contested = self.api.wanted().filter(|(node, volume)| {
+            let kubelet = self.machine_behind(node).map(|machine| &self.kubelets[machine]);
+            let has_it_elsewhere = |(other, same): (&NodeName, &std::sync::Arc<Volume>)| {
+                same.name == volume.name && self.api.attachment_of(other, &same.name).is_some()
+            };
+            self.policy.mode == Mode::Attacher
+                && !may_share(volume)
+                && kubelet.is_some_and(|it| it.mounts.contains_key(&volume.name))
+                && self.api.attachment_of(node, &volume.name).is_none()
+                && self.api.wanted().any(has_it_elsewhere)
+        });
+        let contested: Vec<_> =
+            contested.map(|(node, it)| (node.clone(), it.name.clone())).collect();
+        self.delete_pods_that_want(&contested);
+        !contested.is_empty()
+    }
+
+    fn delete_pods_that_want(&mut self, volumes: &[(NodeName, VolumeName)]) {
+        let users = self.api.pods.iter().filter(|(_, pod)| {
+            volumes.iter().any(|(node, volume)| self.pod_wants(pod, node, volume))
+        });
+        for name in users.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.api.pods.remove(&name);
+        }
+    }
+
     /// A monitor cannot correct a device, so its taint stays until the operator has removed the pods.
     fn clear_wrong_devices(&mut self) {
         let is_wrong = |it: &Attachment| {
@@ -118,14 +149,10 @@ impl World {
             self.policy.mode == Mode::Monitor && self.api.marks(&it.node).has_restart_taint
         });
         let wrong = tainted.filter(|it| it.status.attached && is_wrong(it));
-        let wrong: Vec<_> =
-            wrong.map(|it| (&it.node, &self.api.volume_behind(&it.source).name)).collect();
-        let users = self.api.pods.iter().filter(|(_, pod)| {
-            wrong.iter().any(|(node, volume)| self.pod_wants(pod, node, volume))
-        });
-        for name in users.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            self.api.pods.remove(&name);
-        }
+        let pair =
+            |it: &Attachment| (it.node.clone(), self.api.volume_behind(&it.source).name.clone());
+        let wrong: Vec<_> = wrong.map(pair).collect();
+        self.delete_pods_that_want(&wrong);
     }
 
     /// Berth deletes only those that keep a disk from a pod.
