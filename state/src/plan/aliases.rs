@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{Reason, View};
 use crate::model::{Direction, MachineId, PairKey};
+use crate::pair::DiskState;
 
 /// Kubelet also reports a volume that it only waits for. If its disk was left attached, then by this
 /// time the stock controller's sync has made its next VolumeAttachment.
@@ -75,9 +76,11 @@ impl<'a> View<'a> {
             View::new(self.world, &key).is_none_or(|alias| {
                 let awaits_attachment =
                     alias.pods_want() && alias.node.is_some() && alias.attachment.is_none();
-                // If it awaits none, or this pair never had the disk, the doubt lasts until the unmount.
-                let had_it = self.attachment.is_none_or(|it| it.status.attached);
-                let since = alias.pair.work.since().filter(|_| awaits_attachment && had_it);
+                // If it awaits none, or the disk is there though this pair never attached it, the
+                // doubt lasts until the unmount.
+                let is_anothers = self.attachment.is_some_and(|it| !it.status.attached)
+                    && matches!(self.pair.cloud.disk(), DiskState::Confirmed(_));
+                let since = alias.pair.work.since().filter(|_| awaits_attachment && !is_anothers);
                 !alias.pair.may_hold()
                     && self.adopters().all(|adopter| *adopter.key != key)
                     && since.is_none_or(|since| self.before(since + RECORDED_WITHIN))
