@@ -106,17 +106,20 @@ impl World {
         }
     }
 
-    /// Pods on two nodes want one disk. It is mounted on one, and the stock controller has given its
-    /// VolumeAttachment to the other. Berth must not take it, so the operator deletes one side.
+    /// Pods on two nodes want one disk, and the stock controller has given its VolumeAttachment to one.
+    /// On the other, an alias that never attached is being deleted. Berth cannot tell whether the
+    /// disk is mounted there and must not take it, so the operator deletes that side's pods.
     fn delete_pods_that_keep_a_contested_disk(&mut self) -> bool {
         let contested = self.api.wanted().filter(|(node, volume)| {
-            let kubelet = self.machine_behind(node).map(|machine| &self.kubelets[machine]);
+            let is_leaving_alias =
+                |it: &Attachment| it.node == **node && it.deleted.is_some() && !it.status.attached;
             let has_it_elsewhere = |(other, same): (&NodeName, &std::sync::Arc<Volume>)| {
                 same.name == volume.name && self.api.attachment_of(other, &same.name).is_some()
             };
             self.policy.mode == Mode::Attacher
                 && !may_share(volume)
-                && kubelet.is_some_and(|it| it.mounts.contains_key(&volume.name))
+                && disk_of(volume)
+                    .is_some_and(|disk| self.attachments_of(&disk).any(is_leaving_alias))
                 && self.api.attachment_of(node, &volume.name).is_none()
                 && self.api.wanted().any(has_it_elsewhere)
         });
