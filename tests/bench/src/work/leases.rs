@@ -33,6 +33,8 @@ pub(crate) async fn run(results: &mut Results) {
             let setup = Setup { flags, ..Setup::default() };
             let contender = Contender::start(&cluster, Column::Azure, &fleet, setup).await;
             contender.time_attach(node, volume).await;
+            // Its one read to test the credentials belongs to the start.
+            contender.berth().expect("it is Berth").metric_reaches("berth_cloud_up", "", 1).await;
             let used = || contender.process().and_then(|it| it.processor_time()).expect("it runs");
             fleet.cloud.take_calls();
             let before = used();
